@@ -1,5 +1,6 @@
 """The commands' options. Each imports its work when it runs, so that help is quick."""
 
+import importlib.util
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -55,6 +56,14 @@ def evaluate(
     model = KSRVS(neighbors, mu=mu, virtual=virtual.value, random_state=seed, device=device)
     evaluate_dataset(load_dataset(folder, max_side=max_side), model, train)
 
+
+for _name in ("evaluate", "enroll", "identify", "remove"):
+    if (_spec := importlib.util.find_spec(f"hsface.cli.{_name}")) and "EXAMPLES" in Path(
+        str(_spec.origin)
+    ).read_text():
+        _module = importlib.import_module(f"hsface.cli.{_name}")
+        if hasattr(_module, "EXAMPLES"):
+            app.command(epilog=_module.EXAMPLES)(getattr(_module, _name))
 
 app.command(epilog="Example: hsface paper ssl cubes.npz --gallery 2 --out cmc.csv")(paper)
 

@@ -1,6 +1,9 @@
 """Recognition by kernel sparse representation with virtual samples."""
 
 from hsface.ksrvs.classifier import KSRVS
+from hsface.ksrvs.features import FEATURE_VERSION
 from hsface.ksrvs.protocol import first_per_class
+from hsface.ksrvs.ranking import Ranking
+from hsface.ksrvs.strangers import Identification
 
-__all__ = ["KSRVS", "first_per_class"]
+__all__ = ["FEATURE_VERSION", "KSRVS", "Identification", "Ranking", "first_per_class"]

@@ -1,6 +1,7 @@
 """The KSRVS classifier."""
 
 import math
+from collections.abc import Iterator
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -8,42 +9,55 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, check_scalar, column_or_1d
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 import hsface_kernels as hk
 from hsface._estimator import (
+    FLOAT_DTYPES,
+    Floats,
+    Integers,
     all_or_nothing,
     as_labels,
+    check_values,
     draw_seed,
     new_samples,
     training_set,
     usable_device,
 )
-from hsface.ksrvs.samples import noise_copies, pixel_vectors, to_unit_length_
+from hsface.ksrvs.ranking import Matcher, Ranking, batch_size
+from hsface.ksrvs.samples import Recipe
+from hsface.ksrvs.strangers import Calibration, Identification
+
+_NEIGHBOURS, _MU = {"pixels": 35, "gradients": 100}, 0.01
 
 
 class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Names a probe by the class whose samples, among its nearest, reconstruct it best.
 
-    X is (n, d), (n, H, W) or (n, bands, H, W), and every sample is scaled to unit length. A probe
-    z is written over its nearest samples X as a = (X^T X + mu I)^-1 X^T z, and the class c with
-    the smallest |z - X_c a_c| wins. The paper ranks by a Gaussian kernel's distance, which gives
-    the Euclidean order for every sigma. The defaults are the paper's method.
+    X is (n, d), (n, H, W) or (n, bands, H, W), and every sample becomes a unit vector. A probe z
+    is written over its nearest vectors X as a = (X^T X + mu I)^-1 X^T z, and the class c with the
+    smallest |z - X_c a_c| wins. The paper ranks by a Gaussian kernel's distance, which gives the
+    Euclidean order for every sigma. Its method is `KSRVS(virtual="noise", features="pixels")`.
 
     Parameters
     ----------
-    n_neighbors : samples that represent a probe, virtual ones included; at most the whole gallery.
-    mu : the ridge penalty.
-    virtual : "noise" adds one faintly noisy copy of each training sample; "none" adds nothing.
-    features : "pixels", the values as given.
+    n_neighbors : vectors that represent a probe, virtual ones included; at most the whole gallery.
+        By default 100 for gradients and 35 for pixels.
+    mu : the ridge penalty; by default 0.01.
+    virtual : a second vector for each training sample: its "mirror" image, a copy with faint
+        "noise", or "none". "auto" mirrors when the features are gradients.
+    features : "pixels", the values as given, or "gradients", which tolerate pose and lighting.
+        "auto" takes gradients for images and cubes of at least 12 pixels a side.
     random_state : seeds the noise.
     device : "cpu" or a CUDA device, which holds the gallery. X and the answers stay NumPy arrays.
 
     Attributes
     ----------
     classes_, sample_shape_ : the distinct labels, and the shape of one sample.
-    gallery_ : an `hsface_kernels.Gallery` of the training samples, then their virtual copies.
-    gallery_classes_ : each gallery row's index into `classes_`, as a tensor beside the gallery.
+    features_, virtual_ : what "auto" chose.
+    gallery_ : an `hsface_kernels.Gallery` of each training sample, followed by its virtual one.
     """
 
     classes_: NDArray[Any]
@@ -51,11 +65,11 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        n_neighbors: int = 35,
+        n_neighbors: int | None = None,
         *,
-        mu: float = 0.01,
-        virtual: str = "noise",
-        features: str = "pixels",
+        mu: float | None = None,
+        virtual: str = "auto",
+        features: str = "auto",
         random_state: Any = 0,
         device: torch.device | str = "cpu",
     ) -> None:
@@ -68,31 +82,75 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Enrol the samples X under the labels y. Raises ValueError for a blank image."""
-        self._check_settings()
-        device = usable_device(self.device)
         with all_or_nothing(self):
-            samples, codes = training_set(self, X, y)
-            rows = pixel_vectors(samples)
-            if self.virtual == "noise":
-                rows = np.concatenate([rows, noise_copies(rows, draw_seed(self.random_state))])
-                codes = np.tile(codes, 2)
-            self.gallery_ = hk.Gallery(torch.from_numpy(to_unit_length_(rows)).to(device))
-            self.gallery_classes_ = torch.from_numpy(codes).to(device)
+            samples, codes = training_set(self, X, y, dtype="numeric")
+            recipe = self._recipe_for(samples.shape[1:])
+            self._enrol(recipe, recipe.describe(samples), codes)
+        return self
+
+    def describe(self, X: ArrayLike) -> Floats:
+        """One row per sample, to keep for `fit_described`. No fit or other sample alters it."""
+        samples = check_array(X, allow_nd=True, ensure_all_finite=False)
+        check_values(X, samples)
+        return self._recipe_for(samples.shape[1:]).describe(samples)
+
+    def fit_described(self, vectors: ArrayLike, y: ArrayLike, sample_shape: Any) -> Self:
+        """`fit`, given what `describe` made of samples of that shape."""
+        with all_or_nothing(self):
+            rows, codes = training_set(self, vectors, y, dtype=FLOAT_DTYPES)
+            recipe = self._recipe_for(tuple(sample_shape))
+            if rows.shape[1:] != (recipe.width,):
+                raise ValueError(
+                    f"vectors must have shape (n, {recipe.width}), as `describe` gives for samples "
+                    f"of shape {recipe.shape} with these settings, not {rows.shape}"
+                )
+            self.sample_shape_, self.n_features_in_ = recipe.shape, recipe.shape[0]
+            self._enrol(recipe, rows, codes)
         return self
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """The label of each probe in X."""
-        samples = new_samples(self, X, same_shape=True)
-        codes = self.gallery_classes_
-        probes = torch.from_numpy(to_unit_length_(pixel_vectors(samples))).to(codes.device)
-        count = min(self.n_neighbors, len(self.gallery_))
-        distances, neighbours = self.gallery_.search(probes, count)
-        # Zero is equally far from every unit vector, so only an enrolled zero can name it.
-        if len(blank := (~probes.any(dim=1) & (distances[:, 0] > 0)).nonzero()):
-            raise ValueError(f"sample {int(blank[0])} of X is blank: all of its values are zero")
-        _, residuals = hk.represent(probes, self.gallery_, neighbours, codes, self.mu)
-        best = neighbours.gather(1, residuals.argmin(dim=1, keepdim=True))[:, 0]
-        return np.take(self.classes_, codes[best].numpy(force=True))
+        """The likeliest label of each probe in X, even for a stranger: see `identify`."""
+        best = [self._matcher.match(*batch).best() for batch in self._batches(X)]
+        return np.take(self.classes_, torch.cat(best).numpy(force=True))
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
+        """(n, classes): minus each class's residual. For two classes, the second less the first.
+
+        A class with no neighbour scores below the others, by the distance of its nearest sample.
+        """
+        parts = []
+        for probes, first in self._batches(X):
+            found = self._matcher.match(probes, first)
+            classes, costs = self._matcher.candidates(probes, found, len(self.classes_))
+            # Even in a tie, the highest score is the prediction's.
+            costs[:, 1:].clamp_(min=costs[:, :1] * (1 + 1e-15) + 1e-300)
+            parts.append(torch.empty_like(costs).scatter_(1, classes, -costs))
+        scores = torch.cat(parts).numpy(force=True)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def rank(self, X: ArrayLike, n_candidates: int | None = 5) -> Ranking:
+        """Each probe's best classes (all, for None), with the training samples behind each."""
+        if n_candidates is not None:
+            check_scalar(n_candidates, "n_candidates", Integral, min_val=1)
+        batches = self._batches(X)
+        return Ranking.joined(
+            [self._matcher.rank(*b, n_candidates, self.classes_) for b in batches]
+        )
+
+    def threshold(self, false_accept_rate: float = 0.01) -> float:
+        """The `Ranking.match` that this share of strangers exceeds, judged from the gallery.
+
+        Raises ValueError, naming the lowest rate that it supports, if the gallery is too small.
+        """
+        check_is_fitted(self)
+        return self._calibration.threshold(false_accept_rate)
+
+    def identify(
+        self, X: ArrayLike, false_accept_rate: float = 0.01, n_candidates: int | None = 5
+    ) -> Identification:
+        """Name each probe, or refuse it as a stranger. Raises as `threshold` does."""
+        threshold, ranking = self.threshold(false_accept_rate), self.rank(X, n_candidates)
+        return Identification(ranking.labels[:, 0], ranking.match > threshold, threshold, ranking)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: Any = None) -> float:
         """The share of probes named correctly. scikit-learn's own refuses some label types."""
@@ -100,14 +158,35 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_consistent_length(answers, labels, sample_weight)
         return float(np.average(answers == labels, weights=sample_weight))
 
-    def _check_settings(self) -> None:
-        check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
-        if not 0 <= check_scalar(self.mu, "mu", Real) < math.inf:
+    def _recipe_for(self, shape: tuple[int, ...]) -> Recipe:
+        if self.n_neighbors is not None:
+            check_scalar(self.n_neighbors, "n_neighbors", Integral, min_val=1)
+        if self.mu is not None and not 0 <= check_scalar(self.mu, "mu", Real) < math.inf:
             raise ValueError(f"mu must be finite and at least 0, not {self.mu}")
-        if self.virtual not in ("noise", "none"):
-            raise ValueError(f"virtual must be 'noise' or 'none', not {self.virtual!r}")
-        if self.features != "pixels":
-            raise ValueError(f"features must be 'pixels', not {self.features!r}")
+        usable_device(self.device)
+        return Recipe.chosen(shape, self.features, self.virtual)
+
+    def _enrol(self, recipe: Recipe, vectors: Floats, codes: Integers) -> None:
+        rows = torch.from_numpy(recipe.gallery_rows(vectors, draw_seed(self.random_state)))
+        classes = torch.from_numpy(codes.repeat(recipe.copies))
+        self.gallery_, classes = self._gallery(rows.to(self.device), classes.to(self.device))
+        count = self.n_neighbors or _NEIGHBOURS[recipe.features]
+        mu = _MU if self.mu is None else self.mu
+        self._matcher = Matcher(self.gallery_, classes, recipe.copies, count, mu)
+        self._calibration = Calibration(self._matcher)
+        self._recipe, self.features_, self.virtual_ = recipe, recipe.features, recipe.virtual
+
+    def _gallery(self, rows: Tensor, classes: Tensor) -> tuple[Any, Tensor]:
+        """The gallery to search, and each of its rows' index into `classes_`."""
+        return hk.Gallery(rows), classes
+
+    def _batches(self, X: ArrayLike) -> Iterator[tuple[Tensor, int]]:
+        """Unit vectors of the probes, a bounded number at a time, with the first one's index."""
+        samples = new_samples(self, X, same_shape=True, dtype="numeric")
+        step = batch_size(max(self._recipe.width // 4, self._matcher.n_neighbors))
+        for first in range(0, len(samples), step):
+            rows = self._recipe.probe_rows(samples[first : first + step], first)
+            yield torch.from_numpy(rows).to(self._matcher.classes.device), first
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hsface_kernels._arrays import to_tensor
+from hsface_kernels._arrays import to_integers, to_tensor
 
 Scalar = float | Tensor
 
@@ -64,6 +64,15 @@ def first_true(flags: Tensor) -> int | None:
     """The first position on axis 0 where any flag is set."""
     hits = flags.unsqueeze(-1).flatten(1).any(dim=1).nonzero()
     return int(hits[0]) if len(hits) else None
+
+
+def row_indices(value: Any, size: int, device: torch.device) -> Tensor:
+    """`value` as int64 indices into a gallery of `size` rows."""
+    indices = to_integers(value, "indices", device)
+    flat = indices.flatten()
+    if (bad := first_true((flat < 0) | (flat >= size))) is not None:
+        raise ValueError(f"indices has {int(flat[bad])}, but gallery has {size} rows")
+    return indices
 
 
 def finite_rows(matrix: Tensor, name: str) -> None:

@@ -31,12 +31,12 @@ def pull(
 ) -> None: ...
 def pack(
     rows: int, wide: bool, size: int, width: int, quantiser: _Quantiser, codes: int, stats: int,
-    threads: int, /,
+    checksums: int, threads: int, /,
 ) -> bool: ...
 def search(
     rows: int, wide_rows: bool, size: int, width: int, quantiser: _Quantiser, codes: int,
-    stats: int, queries: int, wide: bool, count: int, k: int, distances: int, indices: int,
-    threads: int, /,
+    stats: int, checksums: int, queries: int, wide: bool, count: int, k: int, distances: int,
+    indices: int, threads: int, /,
 ) -> bool: ...
 def ridge(
     x: _Strided, z: _Strided, wide: bool, count: int, width: int, columns: int, targets: int,

@@ -1,12 +1,18 @@
 """Versioned safetensors files, for galleries and for whatever is built on the ops."""
 
+import contextlib
+import fcntl
+import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from torch import Tensor
+
+FilePath = str | os.PathLike[str]
 
 
 class FileFormat(NamedTuple):
@@ -15,25 +21,30 @@ class FileFormat(NamedTuple):
     kind: str
     version: str
 
-    def write(
-        self, path: str | os.PathLike[str], tensors: Mapping[str, Tensor], **metadata: str
-    ) -> None:
+    @property
+    def marks(self) -> dict[str, str]:
+        """The metadata by which a file of this kind and version is known."""
+        return {"format": f"hsface-{self.kind}", "version": self.version}
+
+    def recognise(self, path: FilePath, metadata: Mapping[str, str]) -> None:
+        """Raise ValueError unless the metadata of the file at `path` has the `marks`."""
+        if metadata.get("format") != self.marks["format"]:
+            raise ValueError(f"{path} is not a {self.kind} file")
+        if metadata.get("version") != self.version:
+            raise ValueError(
+                f"{path} has {self.kind} format version {metadata.get('version')}, "
+                f"but this release reads version {self.version}: upgrade hsface-kernels"
+            )
+
+    def write(self, path: FilePath, tensors: Mapping[str, Tensor], **metadata: str) -> None:
         """Replace the file in one step, so that a crash leaves the old one whole. Mode 0600."""
         from safetensors.torch import save_file
 
-        target = Path(path).resolve()
-        target.parent.stat()  # so that an error names the missing folder, not the draft
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        metadata.update(format=f"hsface-{self.kind}", version=self.version)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{self.kind}-") as folder:
-            draft = Path(folder, "draft")
-            save_file(plain, draft, metadata)
-            draft.chmod(0o600)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(target)
+        with replacing(path) as draft:
+            save_file(plain, draft, metadata | self.marks)
 
-    def read(self, path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, str]]:
+    def read(self, path: FilePath) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The tensors, mapped copy-on-write, and the metadata.
 
         Raises ValueError for a file that is damaged, of another kind, or of another version.
@@ -44,13 +55,51 @@ class FileFormat(NamedTuple):
         try:
             with safe_open(path, framework="pt") as file:
                 metadata, names = file.metadata() or {}, file.keys()
-                if metadata.get("format") != f"hsface-{self.kind}":
-                    raise ValueError(f"{path} is not a {self.kind} file")
-                if metadata.get("version") != self.version:
-                    raise ValueError(
-                        f"{path} has {self.kind} format version {metadata.get('version')}, "
-                        f"but this release reads version {self.version}: upgrade hsface-kernels"
-                    )
+                self.recognise(path, metadata)
                 return {name: file.get_tensor(name) for name in names}, metadata
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged or not a {self.kind} file: {error}") from error
+
+
+@contextlib.contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """A private draft, which takes the place of `path` if the block ends well."""
+    target = Path(path).resolve()
+    with contextlib.ExitStack() as stack:
+        draft = _private_folder(target, stack) / "draft"
+        draft.touch(0o600)
+        yield draft
+        draft.chmod(0o600)
+        with _opened(draft) as descriptor:
+            os.fsync(descriptor)
+        draft.replace(target)
+    with _opened(target.parent) as descriptor:
+        os.fsync(descriptor)
+
+
+def _private_folder(target: Path, stack: contextlib.ExitStack) -> Path:
+    """A folder that lasts as long as the stack. Those that killed writers left are deleted.
+
+    A writer holds a lock on its folder, and the system frees a dead process's locks.
+    """
+    prefix = f".draft-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+    with _opened(target.parent) as parent:
+        fcntl.flock(parent, fcntl.LOCK_EX)  # or a new folder could be swept before it is locked
+        for old in target.parent.glob(f"{prefix}*"):
+            with contextlib.suppress(OSError), _opened(old) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(old)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", prefix, target.parent)))
+        fcntl.flock(stack.enter_context(_opened(folder)), fcntl.LOCK_EX)
+        fcntl.flock(parent, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
+    return folder
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    """A descriptor of a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -2,20 +2,24 @@
 
 import os
 import threading
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
-from hsface_kernels._arrays import Array, like, to_integers, to_matrix
-from hsface_kernels._checks import comparable, finite_rows, first_true
-from hsface_kernels._storage import FileFormat
-from hsface_kernels.backends import Packed, backend_for, with_huge_pages
+from hsface_kernels._arrays import Array, like, to_matrix
+from hsface_kernels._checks import comparable, finite_rows, row_indices
+from hsface_kernels._memory import allocate, piece_rows
+from hsface_kernels._storage import FilePath
+from hsface_kernels.backends import Packed, backend_for
 from hsface_kernels.bounds import Frame, fit_frame
 from hsface_kernels.search import checked_request, search_rows
 
-_FILE = FileFormat("gallery", "1")
+if TYPE_CHECKING:
+    from hsface_kernels._gallery_file import GalleryFile
 
 
 class Gallery:
@@ -23,12 +27,17 @@ class Gallery:
 
     It lives on the device of `vectors`, may start with no rows, and can be shared by threads.
     NaN or infinity raises ValueError, naming the row; a call that raises changes nothing.
+    `metadata` is the text that was last saved or opened with it.
     """
 
+    _file: "GalleryFile | None"  # while the rows are those of a file that is not yet checked whole
+
     def __init__(self, vectors: Array, *, check: bool = True) -> None:
+        self.metadata: dict[str, str] = {}
         self._lock = threading.Lock()
+        self._folder: Path | None = None  # where an opened gallery keeps its large buffers
         rows = to_matrix(vectors, "vectors").detach()
-        self._adopt(with_huge_pages(rows.new_empty(rows.shape)).copy_(rows), check)
+        self._adopt(allocate(rows.shape, rows).copy_(rows), check)
 
     def __len__(self) -> int:
         return self._rows.shape[0]
@@ -39,19 +48,31 @@ class Gallery:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The packed copy depends on the device and instruction set, so a copy packs afresh.
-        return partial(type(self), check=False), (self.vectors,)
+        return partial(type(self), check=False), (self.vectors,), {"metadata": dict(self.metadata)}
 
     @property
     def vectors(self) -> Tensor:
-        """A copy of the rows."""
-        return self._rows.clone()
+        """A copy of the rows, in memory."""
+        with self._lock:
+            return self._checked_rows().clone()
 
     def search(self, queries: Array, k: int, *, check: bool = True) -> tuple[Array, Array]:
         """`nearest(queries, vectors, k)`, without preparing the vectors again."""
         with self._lock:
             q, k = checked_request(queries, self._rows, k)
-            distances, indices = search_rows(q, self._rows, self._packed, k, check)
+            found = self._file and self._file.search(q, k, check)
+            distances, indices = found or search_rows(
+                q, self._checked_rows(), self._packed, k, check
+            )
         return like(distances, queries), like(indices, queries)
+
+    def take(self, indices: Array) -> Array:
+        """`vectors[indices]`, reading no other row."""
+        with self._lock:
+            wanted = row_indices(indices, len(self), self._rows.device)
+            flat = wanted.flatten()
+            rows = self._file.take(flat) if self._file else self._rows.index_select(0, flat)
+        return like(rows.view(*wanted.shape, rows.shape[1]), indices)
 
     def add(self, vectors: Array, *, check: bool = True) -> None:
         """Append rows, in amortised time proportional to their number."""
@@ -63,80 +84,136 @@ class Gallery:
             count, total = len(self), len(self) + len(new)
             # float64 rows widen the whole gallery, since rounding them could change a neighbour.
             dtype = torch.promote_types(self._rows.dtype, new.dtype)
-            if total > len(self._room) or dtype != self._rows.dtype:
-                self._regrow(new, dtype)
+            # A forked process shares its parent's file-backed room, so it must not write there.
+            if total > len(self._room) or dtype != self._rows.dtype or self._owner != os.getpid():
+                self._move([self._checked_rows(), new], total + total // 2, dtype)
             elif total > count:
+                assert self._packed is not None
                 self._room[count:total] = new
-                self._repack(count, total)
+                self._pack(self._room, self._packed_room, self._packed.frame, count, total)
 
     def remove(self, indices: Array) -> None:
         """Delete rows. Later rows move up, keeping their order."""
         with self._lock:
-            gone = to_integers(indices, "indices", self._rows.device).flatten()
-            if (bad := first_true((gone < 0) | (gone >= len(self)))) is not None:
-                raise ValueError(f"indices has {int(gone[bad])}, but gallery has {len(self)} rows")
-            keep = torch.ones(len(self), dtype=torch.bool, device=gone.device)
-            self._adopt(self._rows[keep.index_fill(0, gone, False)], check=False)
+            gone = row_indices(indices, len(self), self._rows.device).unique()
+            rows = self._checked_rows()
+            self._move(_without(rows, gone), len(rows) - len(gone), rows.dtype)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the vectors to one file, atomically, readable by its owner alone."""
-        rows = self._rows
-        finite_rows(rows, "gallery")  # `open` would refuse the file
-        _FILE.write(path, {"vectors": rows})
+    def save(self, path: FilePath, metadata: Mapping[str, str] | None = None) -> None:
+        """Write one file, atomically, readable by its owner alone.
+
+        `metadata` replaces the gallery's own, which is otherwise saved as it is.
+        """
+        from hsface_kernels._gallery_file import write
+
+        with self._lock:
+            rows = self._checked_rows()
+        write(path, [rows], self.metadata if metadata is None else metadata)
+        if metadata is not None:
+            self.metadata = dict(metadata)
+
+    @staticmethod
+    def write(
+        path: FilePath, pieces: Iterable[Array], metadata: Mapping[str, str] | None = None
+    ) -> None:
+        """Save these matrices, end to end, as `save` would, holding one of them at a time.
+
+        The first gives the width and the dtype. The file appears only once it is whole.
+        """
+        from hsface_kernels._gallery_file import write
+
+        write(path, pieces, {} if metadata is None else metadata)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Self:
+    def open(
+        cls, path: FilePath, device: torch.device | str = "cpu", *, verify: bool = False
+    ) -> Self:
         """Open a saved gallery, memory-mapped on the CPU. Changes reach the file only by `save`.
 
-        Raises ValueError for a file that is damaged, not a gallery, or of a newer format.
+        `verify=True` checks every stored byte now. Otherwise a large file is checked as it is
+        used. Raises ValueError for a file that is damaged, not a gallery, or of another version.
         """
-        rows = _FILE.read(path)[0].get("vectors", torch.empty(0)).to(device)
-        if rows.ndim != 2 or rows.shape[1] == 0 or rows.dtype not in (torch.float32, torch.float64):
-            raise ValueError(f"{path} is damaged: its vectors are {rows.dtype} {tuple(rows.shape)}")
-        gallery = cls(rows[:0])
-        gallery._adopt(rows, check=True, name=os.fspath(path))
+        from hsface_kernels._gallery_file import GalleryFile
+
+        file = GalleryFile(path)
+        gallery = cls(file.rows[:0].to(device))
+        gallery.metadata = file.metadata
+        if gallery._rows.is_cpu:
+            gallery._folder = Path(path).resolve().parent
+        if file.is_packed_for(backend_for(gallery._rows)):
+            gallery._hold(file.rows, len(file.rows), file.packed, ())
+            gallery._file = file
+            if verify or file.is_small:
+                gallery._checked_rows()
+        else:
+            gallery._adopt(file.verified_rows().to(device), check=True)
         return gallery
 
-    def _adopt(self, rows: Tensor, check: bool, name: str = "vectors") -> None:
+    def _checked_rows(self) -> Tensor:
+        """The rows, for a caller that holds the lock and may read any of them."""
+        if self._file is not None:
+            self._rows = self._room = self._file.verified_rows()
+            self._file = None
+        return self._rows
+
+    def _hold(
+        self, room: Tensor, count: int, packed: Packed | None, packed_room: tuple[Tensor, ...]
+    ) -> None:
+        """`_rows` and `_packed` are the filled start of `_room` and `_packed_room`."""
+        self._rows, self._room = room[:count], room
+        self._packed, self._packed_room = packed, packed_room
+        self._file, self._owner = None, os.getpid()
+
+    def _adopt(self, rows: Tensor, check: bool) -> None:
         """Take these rows, with no room to spare, as the whole gallery."""
         packed = None
         if len(rows):
             frame = fit_frame(rows)
             parts, alarm = backend_for(rows).pack(rows, frame)
             if check and alarm:
-                finite_rows(rows, name)
+                finite_rows(rows, "vectors")
             packed = Packed(frame, parts)
-        # `_rows` and `_packed` are the filled start of `_room` and `_packed_room`.
-        self._rows = self._room = rows
-        self._packed = packed
-        self._packed_room: tuple[Tensor, ...] = ()
+        self._hold(rows, len(rows), packed, ())
 
-    def _regrow(self, new: Tensor, dtype: torch.dtype) -> None:
-        """Move to larger buffers. The frame is fitted again, so it follows rows that drift."""
-        count, total = len(self), len(self) + len(new)
-        room = with_huge_pages(new.new_empty(total + total // 2, new.shape[1], dtype=dtype))
-        room[:count], room[count:total] = self._rows, new
-        self._adopt(room[:total], check=False)
-        if self._packed is not None:
-            blocks = -(-len(room) // backend_for(room).ROW_BLOCK)
-            spare = tuple(
-                with_huge_pages(part.new_empty(blocks, *part.shape[1:]))
-                for part in self._packed.parts
-            )
-            self._room, self._packed_room = room, spare
-            self._store(self._packed.frame, self._packed.parts, 0)
+    def _move(self, pieces: Iterable[Tensor], capacity: int, dtype: torch.dtype) -> None:
+        """Gather rows in new buffers. The frame is fitted again, so it follows rows that drift."""
+        sample = self._rows[:0].to(dtype)
+        room, count = allocate((capacity, sample.shape[1]), sample, self._folder), 0
+        for piece in pieces:
+            room[count : count + len(piece)] = piece
+            count += len(piece)
+        if count == 0:
+            return self._adopt(room, check=False)
+        backend, frame = backend_for(room), fit_frame(room[:count])
+        blocks = -(-capacity // backend.ROW_BLOCK)
+        packed_room = tuple(
+            allocate((blocks, *part.shape[1:]), part, self._folder)
+            for part in backend.pack(room[:1], frame)[0]
+        )
+        self._pack(room, packed_room, frame, 0, count)
 
-    def _repack(self, count: int, total: int) -> None:
-        """Pack rows count..total of the room, with the older rows that share their first block."""
-        assert self._packed is not None
-        backend, frame = backend_for(self._room), self._packed.frame
-        block = count // backend.ROW_BLOCK
-        parts, _ = backend.pack(self._room[block * backend.ROW_BLOCK : total], frame)
-        self._store(frame, parts, block)
-        self._rows = self._room[:total]
+    def _pack(
+        self, room: Tensor, packed_room: tuple[Tensor, ...], frame: Frame, start: int, end: int
+    ) -> None:
+        """Pack rows start..end, with the older rows that share their first block, and hold them."""
+        backend, step = backend_for(room), piece_rows(room)
+        block = start // backend.ROW_BLOCK
+        for first in range(block * backend.ROW_BLOCK, end, step):
+            parts, _ = backend.pack(room[first : min(first + step, end)], frame)
+            for spare, part in zip(packed_room, parts, strict=True):
+                spare[block : block + len(part)] = part
+            block += len(parts[0])
+        packed = Packed(frame, tuple(spare[:block] for spare in packed_room))
+        self._hold(room, end, packed, packed_room)
 
-    def _store(self, frame: Frame, parts: tuple[Tensor, ...], block: int) -> None:
-        end = block + len(parts[0])
-        for room, part in zip(self._packed_room, parts, strict=True):
-            room[block:end] = part
-        self._packed = Packed(frame, tuple(room[:end] for room in self._packed_room))
+
+def _without(rows: Tensor, gone: Tensor) -> Iterator[Tensor]:
+    """The rows that stay, a piece at a time. `gone` is sorted."""
+    step = piece_rows(rows)
+    cuts = torch.searchsorted(gone, torch.arange(step, step + len(rows), step, device=gone.device))
+    for first, some in zip(range(0, len(rows), step), gone.tensor_split(cuts.cpu()), strict=False):
+        piece = rows[first : first + step]
+        if len(some):
+            keep = torch.ones(len(piece), dtype=torch.bool, device=gone.device)
+            piece = piece[keep.index_fill_(0, some - first, False)]
+        yield piece

@@ -25,14 +25,14 @@ def nearest(queries: Array, gallery: Array, k: int, *, check: bool = True) -> tu
     return like(distances, queries, gallery), like(indices, queries, gallery)
 
 
-def checked_request(queries: Array, rows: Tensor, k: Any) -> tuple[Tensor, int]:
-    """The queries as a tensor, and k, once both suit the rows."""
+def checked_request(queries: Array, rows: Tensor, k: Any, elsewhere: int = 0) -> tuple[Tensor, int]:
+    """The queries as a tensor, and k, once both suit the rows and those that other shards hold."""
     q, count = to_matrix(queries, "queries"), to_int(k, "k")
     comparable(q, "queries", rows)
-    if rows.shape[0] == 0:
+    if (size := rows.shape[0] + elsewhere) == 0:
         raise ValueError("gallery has no rows")
-    if not 1 <= count <= rows.shape[0]:
-        raise ValueError(f"k must be from 1 to the gallery's {rows.shape[0]} rows, not {count}")
+    if not 1 <= count <= size:
+        raise ValueError(f"k must be from 1 to the gallery's {size} rows, not {count}")
     return q.detach() if q.requires_grad else q, count
 
 

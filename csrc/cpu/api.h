@@ -79,9 +79,11 @@ struct PackArgs {
   Quantiser quantiser;
   std::uint8_t* codes;
   float* stats;
+  std::uint32_t* checksums = nullptr;  // one per row, for a gallery in a file
 };
 
 // Without codes the rows are packed on the way, and without a centre they are scanned as floats.
+// With checksums, an alarm voids the result: a row failed its check, or all would have to be read.
 struct SearchArgs {
   PackArgs gallery;
   const void* queries;

@@ -119,13 +119,16 @@ PYBIND11_MODULE(_cpu, m) {
              {own, other, weights, wide, count, size, width, along, across, factor, out}, threads);
       });
   m.def("pack", [](Address rows, bool wide, Index size, Index width, Frame frame, Address codes,
-                   Address stats, int threads) {
-    return call(&Kernels::pack, {rows, wide, size, width, quantiser(frame), codes, stats}, threads);
+                   Address stats, Address checksums, int threads) {
+    PackArgs args{rows, wide, size, width, quantiser(frame), codes, stats, checksums};
+    // A file may meet any set, and the portable one's limit suits them all.
+    if (args.checksums) args.quantiser.strand_limit = sets.back().strand_limit;
+    return call(&Kernels::pack, args, threads);
   });
   m.def("search", [](Address rows, bool wide_rows, Index size, Index width, Frame frame,
-                     Address codes, Address stats, Address queries, bool wide, Index count, Index k,
-                     Address distances, Address indices, int threads) {
-    const PackArgs gallery{rows, wide_rows, size, width, quantiser(frame), codes, stats};
+                     Address codes, Address stats, Address checksums, Address queries, bool wide,
+                     Index count, Index k, Address distances, Address indices, int threads) {
+    const PackArgs gallery{rows, wide_rows, size, width, quantiser(frame), codes, stats, checksums};
     return call(&Kernels::search, {gallery, queries, wide, count, k, distances, indices}, threads);
   });
   m.def("ridge", [](Layout x, Layout z, bool wide, Index count, Index width, Index columns,

@@ -8,6 +8,20 @@ inline double frame_scale(const PackArgs& a) {
 
 inline Index block_bytes(Index width) { return round_up(width, 4) * kRowBlock; }
 
+// The same on every set. Its terms are one-to-one, so a change within one word always shows.
+template <class Row>
+std::uint32_t row_checksum(const Row* row, Index width) {
+  const auto* words = reinterpret_cast<const std::uint32_t*>(row);
+  Words sums{}, weights;
+  for (int j = 0; j < kLanes<float>; ++j) weights[j] = 2 * j + 1;
+  for_vectors<float>(width * sizeof(Row) / 4, [&](Index i, Index n) HSFACE_LAMBDA {
+    const Words v = load<std::uint32_t>(words + i, n);
+    sums += (v ^ v >> 16) * weights;
+    weights += 2 * kLanes<float>;
+  });
+  return sum_lanes(sums);
+}
+
 // On a code, on the sum of the first or last two codes of a word, and on a strand's norm.
 struct Limits {
   int code, pair;
@@ -153,6 +167,7 @@ class Packer {
         encoded = encoder_.encode(row, {a_.quantiser.code_limit, 254, a_.quantiser.strand_limit},
                                   128, codes, row + ahead);
         if (encoded.wild && !all_finite(row, width)) job.raise_alarm();
+        if (a_.checksums) a_.checksums[first + j] = row_checksum(row, width);
       } else {
         std::memset(codes, 128, 4 * words_);
       }

@@ -28,6 +28,7 @@ class Search {
                       std::copy_n(found, k, shares + (q * slices + slice) * k);
                     });
              });
+    if (a_.gallery.checksums && job_.alarm()) return;
     for (Index q = 0; slices > 1 && q < a_.count && !job_.was_cancelled(); ++q) {
       Neighbour* found = shares + q * slices * k;
       for (Index slice = 1; slice < slices; ++slice) {
@@ -47,8 +48,10 @@ class Search {
   void find(Index first, Index count, Slice slice, Report report) {
     const PackArgs& gallery = a_.gallery;
     const Query* queries = static_cast<const Query*>(a_.queries) + first * gallery.width;
-    if (gallery.size <= a_.k + a_.k / 4 + 4) return rank_all(queries, first, count, report);
+    if (gallery.size <= a_.k + a_.k / 4 + 4)
+      return gallery.checksums ? job_.raise_alarm() : rank_all(queries, first, count, report);
     for (bool coarse = gallery.quantiser.centre; !job_.cancelled(); coarse = false) {
+      if (gallery.checksums && !coarse) return job_.raise_alarm();
       List list(gallery, queries, count, a_.k, coarse ? frame_scale(gallery) : 1, job_);
       if (coarse ? CodeScan<Query, Row>(gallery, queries, count, list).run(slice, job_)
                  : float_scan(gallery, queries, count, list, slice, job_)) {

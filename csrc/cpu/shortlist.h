@@ -25,6 +25,7 @@ class Shortlist {
   Shortlist(const PackArgs& gallery, const Query* queries, Index count, Index k, double scale,
             Job& job)
       : rows_(static_cast<const Row*>(gallery.rows)),
+        checksums_(gallery.checksums),
         queries_(queries),
         width_(gallery.width),
         count_(count),
@@ -198,8 +199,11 @@ class Shortlist {
       const Query* query = queries_ + q * width_;
       const Row* row = rows_ + list[i].row() * width_;
       const Row* next = rows_ + list[least(i + ahead, size - 1)].row() * width_;
-      if (screen && screened_out(query, row, next, found.kth.distance())) continue;
-      const double distance = exact_square(query, row, width_, next);
+      const std::uint32_t checksum = checksums_ ? checksums_[list[i].row()] : 0;
+      const bool out = screen && screened_out(query, row, next, found.kth.distance());
+      const double distance = out ? 0 : exact_square(query, row, width_, next);
+      if (checksums_ && row_checksum(row, width_) != checksum) job_.raise_alarm();
+      if (out) continue;
       if (distance != distance) job_.raise_alarm();
       if (found.add(Neighbour::at(distance, list[i].row()), k_)) limit_to(q, found.kth.distance());
       if (found.size == k_ && found.kth.row == Neighbour::none().row) first_full(q);
@@ -217,6 +221,7 @@ class Shortlist {
   }
 
   const Row* const rows_;
+  const std::uint32_t* const checksums_;
   const Query* const queries_;
   const Index width_, count_, k_, quota_;
   const double scale_;

@@ -110,20 +110,31 @@ def _quantiser(frame: Frame, width: int) -> _Quantiser:
     )  # fmt: skip
 
 
-def pack(rows: Tensor, frame: Frame) -> tuple[tuple[Tensor, ...], bool]:
-    size, width = rows.shape
+def packed_shapes(size: int, width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shapes of the codes and of the stats."""
     blocks = -(-size // ROW_BLOCK)
-    codes = rows.new_empty((blocks, -(-width // 4), ROW_BLOCK, 4), dtype=torch.uint8)
-    stats = rows.new_empty((blocks, _cpu.STATS, ROW_BLOCK), dtype=torch.float32)
+    return (blocks, -(-width // 4), ROW_BLOCK, 4), (blocks, _cpu.STATS, ROW_BLOCK)
+
+
+def pack(
+    rows: Tensor, frame: Frame, checksums: Tensor | None = None
+) -> tuple[tuple[Tensor, ...], bool]:
+    """Given an int32 per row to fill with its checksum, packs for a file: for any CPU to scan."""
+    size, width = rows.shape
+    of_codes, of_stats = packed_shapes(size, width)
+    codes = rows.new_empty(of_codes, dtype=torch.uint8)
+    stats = rows.new_empty(of_stats, dtype=torch.float32)
     return (codes, stats), _cpu.pack(
         rows.data_ptr(), rows.dtype is float64, size, width, _quantiser(frame, width),
-        codes.data_ptr(), stats.data_ptr(), get_num_threads(),
+        codes.data_ptr(), stats.data_ptr(), 0 if checksums is None else checksums.data_ptr(),
+        get_num_threads(),
     )  # fmt: skip
 
 
 def search(
-    queries: Tensor, rows: Tensor, packed: Packed | None, k: int
+    queries: Tensor, rows: Tensor, packed: Packed | None, k: int, checksums: Tensor | None = None
 ) -> tuple[Tensor, Tensor, bool]:
+    """With `checksums`, an alarm voids the result: a row is damaged, or all have to be read."""
     count, (size, width), wide_rows = queries.shape[0], rows.shape, rows.dtype is float64
     if wide_rows:
         queries = queries.double()
@@ -137,7 +148,8 @@ def search(
             quantiser = _quantiser(frame, width)
     found, indices = queries.new_empty((count, k)), queries.new_empty((count, k), dtype=torch.int64)
     return found, indices, _cpu.search(
-        rows.data_ptr(), wide_rows, size, width, quantiser, codes, stats, queries.data_ptr(),
+        rows.data_ptr(), wide_rows, size, width, quantiser, codes, stats,
+        0 if checksums is None else checksums.data_ptr(), queries.data_ptr(),
         queries.dtype is float64, count, k, found.data_ptr(), indices.data_ptr(), get_num_threads(),
     )  # fmt: skip
 

@@ -124,16 +124,20 @@ void check_search(const Kernels& set) {
   const Index padded = round_up(size, kRowBlock);
   std::vector<std::uint8_t> codes(padded * round_up(width, 4));
   std::vector<float> stats(padded * kStats);
-  PackArgs gallery{rows.data(), kWide<Row>, size, width, frame, codes.data(), stats.data()};
+  std::vector<std::uint32_t> checksums(size);
+  PackArgs gallery{rows.data(), kWide<Row>,   size,         width,
+                   frame,       codes.data(), stats.data(), checksums.data()};
   expect(!alarmed(set.pack, gallery), "false alarm");
   const Index route = between(0, 3);
   if (route < 2) gallery.codes = nullptr;
   if (route < 1) gallery.quantiser.centre = nullptr;
   std::vector<Query> found(count * k);
   std::vector<Index> indices(count * k);
-  expect(!alarmed(set.search,
-                  {gallery, queries.data(), kWide<Query>, count, k, found.data(), indices.data()}),
-         "false alarm");
+  SearchArgs search{gallery, queries.data(), kWide<Query>, count, k, found.data(), indices.data()};
+  if (route < 3 || alarmed(set.search, search)) {
+    search.gallery.checksums = nullptr;
+    expect(!alarmed(set.search, search), "false alarm");
+  }
   for (Index q = 0; q < count; ++q) {
     std::vector<std::pair<double, Index>> all;
     for (Index j = 0; j < size; ++j)

@@ -170,7 +170,7 @@ class TestChanges:
 
 
 class TestFiles:
-    HEADER = (("format", "hsface-gallery"), ("version", "1"))
+    HEADER = (("format", "hsface-gallery"), ("version", "2"))
 
     @pytest.fixture
     def path(self, rng, tmp_path):
@@ -222,7 +222,7 @@ class TestFiles:
         ("tensors", "header", "message"),
         [
             ({"vectors": torch.ones(2, 3)}, {"format": "pt"}, "not a gallery"),
-            ({"vectors": torch.ones(2, 3)}, {"version": "2"}, "version 2.*upgrade"),
+            ({"vectors": torch.ones(2, 3)}, {"version": "3"}, "version 3.*upgrade"),
             ({"other": torch.ones(2, 3)}, {}, "damaged"),
             ({"vectors": torch.ones(3)}, {}, "damaged"),
             ({"vectors": torch.ones(2, 3).long()}, {}, "damaged"),

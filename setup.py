@@ -22,7 +22,7 @@ setup(
         "hsface_kernels.cuda_src": "csrc/cuda",
         "hsface": "python/hsface",
     },
-    package_data={"": ["py.typed", "*.pyi", "*.cu"]},
+    package_data={"": ["py.typed", "*.pyi", "*.cu"], "hsface.report": ["templates/*"]},
     ext_modules=[
         Pybind11Extension(
             "hsface_kernels._cpu",

@@ -19,7 +19,6 @@ import hsface_kernels as hk
 from hsface import KSRVS, BandSelector, DeepSSL
 from hsface.bands import block_split, scene_blocks
 from hsface.bands.backbones import Backbone
-from hsface.bands.refit import refit
 from hsface.bands.run import Run
 from hsface.bands.training import Recipe, Trainer, outputs
 from hsface.io.examples import indian_pines, planted_cubes, synthetic_face_cubes
@@ -70,8 +69,8 @@ def pines(splits: tuple[str, ...] = ("random", "block")) -> None:
 def _refitted(X: Any, y: Any, probes: Any, seed: int) -> Any:
     run = Run(seed, torch.device("cpu"))
     with run.repeatably():
-        task = BandSelector(1)._task(X, y)
-        model = refit(task, np.arange(X.shape[1]), task.usual_steps, run)
+        task = BandSelector(1)._source(X, y).task(run)
+        model = task.refit(np.arange(X.shape[1]), None, run)
     return task.classes[outputs(model.network, model.standardiser(probes)).argmax(dim=1)]
 
 
@@ -156,7 +155,7 @@ def step() -> None:
     for name, call in (("prox", prox), ("loss", lambda: hk.group_lasso(trainer.weight).backward())):
         seconds = _median_seconds(call, 200)
         print(f"penalty as {name}: {seconds * 1e6:.0f} us, {seconds / whole:.4%} of the step")
-    trainer.bfloat16 = False
+    trainer._forward.autocast = False
     for layout in (torch.channels_last, torch.contiguous_format):
         trainer.network.to(memory_format=layout)
         print(

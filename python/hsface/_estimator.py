@@ -10,8 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hsface._large import slices
+
 Floats = NDArray[np.floating]
 Integers = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 FLOAT_DTYPES = (np.float32, np.float64)
 
@@ -34,21 +37,39 @@ def as_labels(y: Any) -> Any:
     return y
 
 
-def training_set(estimator: Any, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Integers]:
-    """Checked samples and class numbers. Sets `classes_` and `sample_shape_`."""
+def training_set(
+    estimator: Any, X: ArrayLike, y: ArrayLike, dtype: Any = FLOAT_DTYPES
+) -> tuple[NDArray[Any], Integers]:
+    """`labelled_samples`, with their values checked."""
+    samples, codes = labelled_samples(estimator, X, y, dtype)
+    check_values(X, samples)
+    return samples, codes
+
+
+def labelled_samples(
+    estimator: Any, X: ArrayLike, y: ArrayLike, dtype: Any
+) -> tuple[NDArray[Any], Integers]:
+    """Samples and class numbers. Sets `classes_` and `sample_shape_`.
+
+    With the dtype "numeric", an array of numbers is never copied.
+    """
     samples, labels = validate_data(
-        estimator, X, as_labels(y), allow_nd=True, dtype=FLOAT_DTYPES, ensure_all_finite=False
+        estimator, X, as_labels(y), allow_nd=True, dtype=dtype, ensure_all_finite=False
     )
     if samples.size == 0:
         raise ValueError(f"X has empty samples, of shape {samples.shape[1:]}")
-    check_values(X, samples)
     estimator.classes_, codes = number_labels(labels)
     estimator.sample_shape_ = samples.shape[1:]
     return samples, codes
 
 
 def new_samples(
-    estimator: Any, X: ArrayLike, *, same_shape: bool, dtype: Any = FLOAT_DTYPES
+    estimator: Any,
+    X: ArrayLike,
+    *,
+    same_shape: bool,
+    dtype: Any = FLOAT_DTYPES,
+    good_bands: Mask | None = None,
 ) -> NDArray[Any]:
     """Checked samples for a fitted estimator. Without `same_shape`, only axis 1 must match."""
     check_is_fitted(estimator)
@@ -60,7 +81,7 @@ def new_samples(
             f"X must have shape (n, {', '.join(map(str, fitted))}), as in fit, not {samples.shape}"
         )
     validate_data(estimator, X, reset=False, skip_check_array=True)
-    check_values(X, samples)
+    check_values(X, samples, good_bands)
     return samples
 
 
@@ -80,16 +101,23 @@ def usable_device(device: torch.device | str) -> torch.device:
     raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {device!r}")
 
 
-def check_values(X: ArrayLike, samples: NDArray[Any]) -> None:
-    """Raise for masked entries of X, or for values of its samples that are not finite."""
+def check_values(X: ArrayLike, samples: NDArray[Any], good_bands: Mask | None = None) -> None:
+    """Raise if a good band has masked entries in X, or values that are not finite."""
+    bad = np.flatnonzero([] if good_bands is None else ~good_bands)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-        raise ValueError("X has masked entries: fill or drop them first")
-    if samples.dtype.kind == "f":
-        finite = np.isfinite(samples).reshape(len(samples), -1).all(axis=1)
+        masked = np.ma.getmaskarray(X).any(axis=(0, *range(2, X.ndim)))
+        if np.delete(masked, bad).any():
+            raise ValueError("X has masked entries: fill or drop them first")
+    if samples.dtype.kind != "f":
+        return
+    for part in slices(len(samples), samples.shape[1:]):
+        finite = np.isfinite(samples[part])
+        finite[:, bad] = True
         if not finite.all():
-            first = int(finite.argmin())
-            place = tuple(np.argwhere(~np.isfinite(samples[first]))[0].tolist())
-            raise ValueError(f"X has NaN or infinity in sample {first}, at {place}")
+            row, *place = map(int, np.unravel_index(finite.argmin(), finite.shape))
+            raise ValueError(
+                f"X has NaN or infinity in sample {part.start + row}, at {tuple(place)}"
+            )
 
 
 def number_labels(labels: NDArray[Any], name: str = "y") -> tuple[NDArray[Any], Integers]:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from drivers.planted import planted
-from hsface import BandSelector
+from hsface import BandModel, BandSelector, study_bands
 from hsface.bands.spectrum import Rules, filter_responses
 
 NM = 400.0 + 10 * np.arange(16)  # the planted bands are at 420, 470 and 510
@@ -49,6 +49,10 @@ def test_constraints_are_obeyed(k, settings, expected):
         ({"min_spacing": 80}, "leaves room for 2"),
         ({"min_spacing": 75, "require": [470]}, "leaves room for 2"),
         ({"exclude": (400, 420)}, "ambiguous"),
+        ({"good_bands": NM != 420, "require": [420]}, "420 is marked as bad"),
+        ({"good_bands": NM < 420}, "only 2 good bands"),
+        ({"good_bands": NM < 0}, "every band as bad"),
+        ({"good_bands": np.arange(16)}, "one True or False for each of 16"),
         ({"min_spacing": -1}, "min_spacing"),
         ({"filter_width": 0}, "filter_width"),
         ({"wavelengths": NM[1:]}, "X has 16 bands"),
@@ -94,3 +98,28 @@ def test_a_filter_does_not_revive_a_dead_band():
     X[:, 5] = 0
     with pytest.raises(ValueError, match="450 is constant"):
         fitted(3, X, filter_width=30, require=[450])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("width", [None, 15])
+def test_what_bad_bands_hold_changes_nothing(width):
+    (X, y), good = planted((2, 2)), np.ones(16, int)
+    good[[2, 6, 8]] = 0
+    junk = X.copy()
+    junk[:, 2], junk[::2, 6], junk[:, 8] = np.nan, np.inf, 1e30 * y[:, None, None]
+    clean, dirty = (fitted(2, data, good_bands=good, filter_width=width) for data in (X, junk))
+    assert dirty.wavelengths_.tolist() == clean.wavelengths_.tolist() and good[dirty.support_].all()
+    np.testing.assert_array_equal(dirty.embed(np.ma.masked_invalid(junk)), clean.embed(X))
+    study = study_bands(dirty, junk, y, resamples=1)
+    assert study.all_bands.bands.tolist() == np.flatnonzero(good).tolist()
+    assert all(good[trial.bands].all() for trial in study.even.values())
+    junk[5, 3, 0, 1] = np.nan
+    with pytest.raises(ValueError, match=r"sample 5, at \(3, 0, 1\)"):
+        dirty.transform(junk)
+
+
+def test_a_saved_model_knows_its_filters_and_they_pass_over_bad_bands(tmp_path):
+    fitted(1, require=[470], good_bands=NM != 480, filter_width=30).model_.save(tmp_path / "model")
+    model = BandModel.open(tmp_path / "model")
+    assert model.spectrum.tolist() == NM.tolist() and model.bands.tolist() == [7]
+    assert model.responses[0, 8] == 0 and model.responses.sum() == pytest.approx(1)

@@ -237,3 +237,27 @@ def test_a_study_leaves_out_probes_that_nobody_could_name():
     test = np.arange(400) < 120
     study = study_bands(BandSelector(3, n_steps=2), X, y, test=test, sizes=np.r_[3], resamples=0)
     assert study.chosen[3].accuracy.total == study.test.sum() == 100
+
+
+def test_a_study_of_two_sessions_tests_on_one_and_gives_a_model_of_its_bands():
+    X, y = planted()
+    names, sessions = np.array(list("abcdefgh"))[y], np.arange(400) // 200
+    study = study_bands(BandSelector(3, n_steps=2), X, names, sessions, resamples=1, model=True)
+    assert len(set(sessions[study.test])) == 1
+    assert study.chosen[3].accuracy == Accuracy.of(study.chosen[3].hits)
+    assert study.model.bands.tolist() == study.chosen[3].bands.tolist() == PLANTED
+    fitted = BandSelector(3, n_steps=2).fit(X, names, sessions)
+    np.testing.assert_array_equal(study.model.embed(X[:, PLANTED]), fitted.embed(X))
+    assert study.model.classes == list("abcdefgh")
+
+
+@pytest.mark.parametrize("shortlist", [5, None])
+def test_a_callback_follows_a_whole_fit_or_study(shortlist):
+    heard = []
+    selector = BandSelector(2, shortlist=shortlist, n_steps=9, progress=lambda *a: heard.append(a))
+    for work in (selector.fit, lambda X, y: study_bands(selector, X, y, resamples=2, model=True)):
+        heard.clear()
+        work(*planted())
+        done, totals = np.array(heard).T
+        assert len(set(totals)) == 1 and (np.diff(done) > 0).all()
+        assert done[0] == 0 and done[-1] == totals[0] and done[-2] > 0.95 * totals[0]

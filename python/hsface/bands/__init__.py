@@ -4,6 +4,16 @@ from hsface.bands.first_layer import prune
 from hsface.bands.model import BandModel
 from hsface.bands.selector import BandSelector
 from hsface.bands.splits import block_split, scene_blocks
-from hsface.bands.study import study_bands
+from hsface.bands.study import Accuracy, Study, Trial, study_bands
 
-__all__ = ["BandModel", "BandSelector", "block_split", "prune", "scene_blocks", "study_bands"]
+__all__ = [
+    "Accuracy",
+    "BandModel",
+    "BandSelector",
+    "Study",
+    "Trial",
+    "block_split",
+    "prune",
+    "scene_blocks",
+    "study_bands",
+]

@@ -4,7 +4,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.feature_selection import SelectorMixin
@@ -12,14 +11,26 @@ from sklearn.utils import check_array, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 import hsface_kernels as hk
-from hsface._estimator import Floats, Integers, draw_seed, new_samples, training_set, usable_device
+from hsface._estimator import (
+    Mask,
+    check_values,
+    draw_seed,
+    labelled_samples,
+    new_samples,
+    usable_device,
+)
 from hsface.bands.backbones import Backbone
+from hsface.bands.camera import Camera
 from hsface.bands.first_layer import first_layer, widen
-from hsface.bands.inputs import Standardiser
 from hsface.bands.model import BandModel
-from hsface.bands.refit import Task
+from hsface.bands.progress import Progress
 from hsface.bands.run import Run
-from hsface.bands.spectrum import checked_wavelengths, filter_responses, through_filters
+from hsface.bands.splits import group_numbers
+from hsface.bands.task import Source
+from hsface.bands.team import Team
+
+# Settings that may differ between ranks, or whose text does.
+_OWN_SETTINGS = {"weights", "on_epoch", "checkpoint", "progress", "random_state", "device"}
 
 
 class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -29,7 +40,10 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: ArrayLike) -> NDArray[Any]:
         """The chosen bands of X in their order, through any filters. H and W may be any."""
-        return self._seen(X, self.get_support(indices=True))
+        check_is_fitted(self)
+        camera = self.model_.camera
+        samples = new_samples(self, X, same_shape=False, dtype="numeric", good_bands=camera.good)
+        return camera.record(samples, self.model_.bands)
 
     def inverse_transform(self, X: ArrayLike) -> NDArray[Any]:
         """The chosen bands back in their places, among bands of zeros."""
@@ -45,47 +59,51 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         chosen = self.transform(X)
         return self.model_.embed(chosen)
 
-    def _seen(self, X: ArrayLike, bands: Integers) -> NDArray[Any]:
-        samples = new_samples(self, X, same_shape=False, dtype="numeric")
-        if self.responses_ is None:
-            return samples[:, bands]
-        return through_filters(samples, self.responses_[bands])
+    def _team(self) -> Team:
+        return Team.of_all_ranks() if self.distributed else Team()
 
-    def _run(self) -> Run:
-        device = usable_device(self.device)
-        return Run(draw_seed(self.random_state), device, self.progress, self.checkpoint)
+    def _run(self, stages: int) -> Run:
+        """The setting of a fit in so many stages of progress. Rank 0 draws the seed and bars."""
+        team = self._team()
+        with team.together():
+            device, seed = usable_device(self.device), draw_seed(self.random_state)
+        progress = Progress((callable(self.progress) or not team.rank) and self.progress, stages)
+        return Run(team.first(seed), device, progress, self.checkpoint, team)
 
-    def _task(
-        self, X: ArrayLike, y: ArrayLike, filter_width: float | None = None, tiled: bool = False
-    ) -> Task:
-        """Check the training set, and note what `transform` needs."""
-        side = self.side
-        if side is not None:
-            side = int(check_scalar(side, "side", Integral, min_val=1))
+    def _source(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        filter_width: float | None = None,
+        tiled: bool = False,
+    ) -> Source:
+        """Check the settings and the training set, which is neither copied nor converted."""
+        team = self._team()
+        with team.together():
+            self._check_settings()
+            side = self.side
+            if side is not None:
+                side = int(check_scalar(side, "side", Integral, min_val=1))
+            samples, codes = labelled_samples(self, X, y, dtype="numeric")
+            self._check_shape(samples)
+            camera = Camera.checked(
+                samples.shape[1], self.wavelengths, self.good_bands, filter_width
+            )
+            check_values(X, samples, camera.good)
+            numbers = group_numbers(groups, len(codes))
         backbone = Backbone(self.backbone, self.weights, side, tiled)
-        samples, codes = training_set(self, X, y)
-        self._check_shape(samples)
-        wavelengths = checked_wavelengths(self.wavelengths, samples.shape[1])
-        self.responses_ = filter_responses(wavelengths, filter_width)
-        seen = samples if self.responses_ is None else through_filters(samples, self.responses_)
-        self.standardiser_ = self._standardiser(seen, backbone.max_side)
-        if seen is not samples:
-            # Through a filter, a dead band would seem to vary with its neighbours.
-            self.standardiser_.scale[np.ptp(samples, axis=(0, *range(2, samples.ndim))) == 0] = 0
-        return Task(
-            self.standardiser_(seen),
-            torch.from_numpy(codes),
-            self.classes_,
-            self.standardiser_,
-            wavelengths,
-            None if filter_width is None else float(filter_width),
-            backbone,
-        )
+        source = Source(samples, codes, self.classes_, numbers, camera, backbone)
+        if team.size > 1:
+            settings = self.get_params().items()
+            shared = {name: repr(value) for name, value in settings if name not in _OWN_SETTINGS}
+            team.check_same(**shared, **source.fingerprints())
+        return source
 
-    def _standardiser(self, samples: Floats, max_side: int) -> Standardiser:
-        return Standardiser.of(samples, max_side)
+    def _check_settings(self) -> None:
+        raise NotImplementedError
 
-    def _check_shape(self, samples: Floats) -> None:
+    def _check_shape(self, samples: NDArray[Any]) -> None:
         if samples.ndim not in (2, 4):
             raise ValueError(f"X must be (n, bands) or (n, bands, H, W), not {samples.shape}")
         if len(self.classes_) < 2:
@@ -95,13 +113,13 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
                 f"n_bands is {self.n_bands}, but X has only {bands} (n_features = {bands})"
             )
 
-    def _adopt(self, model: BandModel, bands: Integers) -> None:
+    def _adopt(self, model: BandModel) -> None:
         self.model_, self.wavelengths_ = model, model.wavelengths
-        self.support_ = np.isin(np.arange(self.n_features_in_), bands)
-        self.network_ = widen(model.network, bands, self.n_features_in_)
+        self.support_ = np.isin(np.arange(self.n_features_in_), model.bands)
+        self.network_ = widen(model.network, model.bands, self.n_features_in_)
         self.band_norms_ = hk.group_norms(first_layer(self.network_).weight.detach()).numpy()
 
-    def _get_support_mask(self) -> NDArray[np.bool_]:
+    def _get_support_mask(self) -> Mask:
         check_is_fitted(self)
         return self.support_
 

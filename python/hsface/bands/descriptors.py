@@ -24,7 +24,7 @@ def describe(
 
     Patterns are learnt from the gallery alone, and kept only if the probes confirm them.
     """
-    levels = band_levels(inputs)[used]
+    levels = band_levels(inputs, used)
     if inputs[0, 0].numel() == 1:
         return list(levels.split(1, dim=1))
     count = min(_MOST_SPECTRA, len(used) // _SAMPLES_PER_SPECTRUM)

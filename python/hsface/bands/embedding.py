@@ -1,6 +1,7 @@
 """The parts of an embedding that need no network, and so carry over to new people."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
@@ -9,11 +10,13 @@ from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 import hsface_kernels as hk
 from hsface._estimator import Integers
+from hsface._large import pieces, slices
 from hsface.bands.inputs import band_levels
-from hsface.bands.metric import class_errors, class_means, covariance, discriminant, small_sample
+from hsface.bands.metric import class_errors, covariance, discriminant, small_sample
 from hsface.bands.splits import folds
 
 _WAVES = 512
+_MOST_LEVELS = 2**22
 # The kernel's sigma, in standard deviations within a class.
 _KERNEL_WIDTH = 4.0
 _RELIEF_SIDE, _RELIEF_WEIGHT, _LEAST_SKILL = 32, 3.0, 0.2
@@ -32,12 +35,12 @@ class Embedder(NamedTuple):
     @classmethod
     def fitted(cls, inputs: Tensor, codes: Tensor, groups: Integers | None, seed: int) -> Self:
         """Fit to standardised inputs. The images weigh as much as they identify on their own."""
-        waves = _waves(band_levels(inputs), codes, seed)
+        waves = _waves(inputs, codes, seed)
         if inputs.ndim == 2 or waves is None:
             return cls(waves)
-        relief = _relief(inputs)
-        mean = relief.mean(dim=0)
-        skill = _skill(normalize(relief - mean), codes, groups, seed)
+        sums = (_relief(piece).sum(dim=0).double() for piece in pieces(inputs))
+        mean = (sum(sums, torch.zeros(())) / len(inputs)).float()
+        skill = _skill(inputs, mean, codes, groups, seed)
         if skill < _LEAST_SKILL:
             return cls(waves)
         return cls(waves, mean, torch.tensor(_RELIEF_WEIGHT * skill**2, dtype=torch.float32))
@@ -55,14 +58,17 @@ class Embedder(NamedTuple):
         return torch.cat([varying, varying.new_full((len(inputs), _STEADY_COLUMNS), steady)], dim=1)
 
 
-def _waves(levels: Tensor, codes: Tensor, seed: int) -> Tensor | None:
+def _waves(inputs: Tensor, codes: Tensor, seed: int) -> Tensor | None:
     """Frequencies whose sines and cosines turn band levels into features of a Gaussian kernel.
 
     KSRVS scales samples to unit length, which would throw away the brightness of a few bands.
     These features all have one length, and their angles follow distance in the classes' metric.
     Returns None if no class has two samples to fit that metric.
     """
-    if not len(errors := class_errors(levels, codes)):
+    order = torch.randperm(len(codes), generator=torch.Generator().manual_seed(seed))
+    rows = order[: _MOST_LEVELS // inputs.shape[1]].sort().values
+    levels = band_levels(inputs, rows)
+    if not len(errors := class_errors(levels, codes[rows].unique(return_inverse=True)[1])):
         return None
     within = covariance(errors)
     blur = small_sample(within, len(errors))
@@ -81,13 +87,26 @@ def _relief(inputs: Tensor) -> Tensor:
     return (images - images.mean(dim=(2, 3), keepdim=True)).flatten(1)
 
 
-def _skill(rows: Tensor, codes: Tensor, groups: Integers | None, seed: int) -> float:
-    """How far one half's class means name the other half above chance, from 0 to 1."""
+def _skill(
+    inputs: Tensor, mean: Tensor, codes: Tensor, groups: Integers | None, seed: int
+) -> float:
+    """How far one half's mean reliefs name the other half above chance, from 0 to 1."""
     first = torch.from_numpy(folds(codes.numpy(), groups, 2, seed) == 0)
-    classes, numbers = codes[first].unique(return_inverse=True)
+    classes = codes[first].unique()
     probes = ~first & torch.isin(codes, classes)
     if len(classes) < 2 or not probes.any():
         return 0.0
-    near = hk.nearest(rows[probes], normalize(class_means(rows[first], numbers)), 1)[1][:, 0]
-    right = float((classes[near] == codes[probes]).float().mean())
-    return (right * len(classes) - 1) / (len(classes) - 1)
+
+    def reliefs(mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        rows = mask.nonzero()[:, 0]
+        for part in slices(len(rows), inputs.shape[1:]):
+            numbers = torch.searchsorted(classes, codes[rows[part]])
+            yield numbers, normalize(_relief(inputs[rows[part]]) - mean)
+
+    sums = mean.new_zeros(len(classes), len(mean))
+    for numbers, relief in reliefs(first):
+        sums.index_add_(0, numbers, relief)
+    means, right = hk.Gallery(normalize(sums)), 0
+    for numbers, relief in reliefs(probes):
+        right += int((means.search(relief, 1)[1][:, 0] == numbers).sum())
+    return (right / int(probes.sum()) * len(classes) - 1) / (len(classes) - 1)

@@ -59,12 +59,19 @@ class Judge:
                     for side in self._sides:
                         side.rows[band] = side.rows[band][:1]
         self._known: dict[frozenset[int], float] = {}
+        self._team = run.team
 
-    def __call__(self, bands: Sequence[int]) -> float:
-        key = frozenset(bands)
-        if key not in self._known:
-            self._known[key] = sum(_score(side, sorted(key)) for side in self._sides) / 2
-        return self._known[key]
+    def __call__(self, sets: Sequence[Sequence[int]]) -> list[float]:
+        """Each set's score. Ranks divide the new sets, and all learn the same scores."""
+        keys, team = [frozenset(bands) for bands in sets], self._team
+        new = [key for key in dict.fromkeys(keys) if key not in self._known]
+        own = {
+            key: sum(_score(side, sorted(key)) for side in self._sides) / 2
+            for key in new[team.rank :: team.size]
+        }
+        for scores in team.gather(own):
+            self._known |= scores
+        return [self._known[key] for key in keys]
 
 
 def _side(

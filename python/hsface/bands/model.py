@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,10 @@ from sklearn.utils import check_array
 from torch import Tensor, nn
 
 import hsface_kernels as hk
-from hsface._estimator import FLOAT_DTYPES, check_values
+from hsface._estimator import Integers, check_values
+from hsface._large import collect, pieces
 from hsface.bands.backbones import Backbone
+from hsface.bands.camera import Camera
 from hsface.bands.embedding import Embedder
 from hsface.bands.inputs import Standardiser
 from hsface.bands.spectrum import Wavelengths
@@ -27,19 +29,45 @@ class BandModel:
     """Embeds samples of k bands, people that training never saw included, for `KSRVS`.
 
     `network` is a plain torch module from `standardiser(X)` to a score for each of `classes`.
+    `bands` numbers the k bands within `spectrum`.
     """
 
     network: nn.Sequential
     standardiser: Standardiser
-    wavelengths: Wavelengths
-    filter_width: float | None
+    camera: Camera
+    bands: Integers
     classes: list[Any]
     backbone: Backbone
-    embedder: Embedder
+    embedder: Embedder = field(default_factory=Embedder)
+
+    @property
+    def spectrum(self) -> Wavelengths:
+        """The wavelengths of all bands of the training data."""
+        return self.camera.wavelengths
+
+    @property
+    def wavelengths(self) -> Wavelengths:
+        """Those of the k bands."""
+        return self.spectrum[self.bands]
+
+    @property
+    def filter_width(self) -> float | None:
+        """The full width at half maximum of the filters that training saw through, if any."""
+        return self.camera.filter_width
+
+    @property
+    def responses(self) -> NDArray[np.float64] | None:
+        """How each of the k filters weighs the bands of `spectrum`. None without filters."""
+        return None if self.camera.responses is None else self.camera.responses[self.bands]
 
     def embed(self, X: ArrayLike) -> NDArray[np.float32]:
         """One unit vector for each sample of X, which holds the k bands in the model's order."""
-        inputs = self._inputs(X)
+        samples = self._checked(X)
+        parts = (self.embed_inputs(self.standardiser(piece)) for piece in pieces(samples))
+        return collect(parts, len(samples))
+
+    def embed_inputs(self, inputs: Tensor) -> NDArray[np.float32]:
+        """The same for a few samples that are standardised already."""
         # On plain spectra, a network only overfits what the fitted metric already has.
         learnt = inputs.ndim > 2 or self.embedder.waves is None
         return self.embedder(inputs, outputs(self.network[0], inputs) if learnt else None).numpy()
@@ -48,7 +76,9 @@ class BandModel:
         """Write one safetensors file, atomically, readable by its owner alone."""
         kind = self.backbone.kind
         settings = {
-            "wavelengths": self.wavelengths.tolist(),
+            "spectrum": self.spectrum.tolist(),
+            "good_bands": self.camera.good.tolist(),
+            "bands": self.bands.tolist(),
             "filter_width": self.filter_width,
             "mean": self.standardiser.mean.tolist(),
             "scale": self.standardiser.scale.tolist(),
@@ -75,23 +105,22 @@ class BandModel:
             if (kind := settings["backbone"] or backbone) is None:
                 raise ValueError(f"{path} was trained on your own module: pass it as `backbone`")
             plan, size = Backbone(kind, side=settings["side"]), tuple(settings["size"])
-            wavelengths, classes = np.array(settings["wavelengths"]), settings["classes"]
+            bands, classes = np.array(settings["bands"], np.intp), settings["classes"]
+            spectrum, good = np.array(settings["spectrum"]), np.array(settings["good_bands"])
+            camera = Camera(spectrum, good, settings["filter_width"])
             with torch.random.fork_rng([]), torch.inference_mode(False):
-                network = plan.build((len(wavelengths), *size), len(classes), pretrained=False)
+                network = plan.build((len(bands), *size), len(classes), pretrained=False)
             parts = {n: tensors.pop(n).clone() for n in Embedder._fields if n in tensors}
             network.load_state_dict({n.removeprefix("network."): t for n, t in tensors.items()})
             standardiser = Standardiser(
                 np.array(settings["mean"]), np.array(settings["scale"]), size
             )
-            width = settings["filter_width"]
         except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
             raise ValueError(f"{path} is damaged, or for another backbone: {error}") from error
-        return cls(
-            network.eval(), standardiser, wavelengths, width, classes, plan, Embedder(**parts)
-        )
+        return cls(network.eval(), standardiser, camera, bands, classes, plan, Embedder(**parts))
 
-    def _inputs(self, X: ArrayLike) -> Tensor:
-        samples = check_array(X, allow_nd=True, dtype=FLOAT_DTYPES, ensure_all_finite=False)
+    def _checked(self, X: ArrayLike) -> NDArray[Any]:
+        samples: NDArray[Any] = check_array(X, allow_nd=True, ensure_all_finite=False)
         k, size = len(self.wavelengths), self.standardiser.size
         if samples.shape[1] != k or samples.ndim != 2 + len(size):
             raise ValueError(
@@ -99,4 +128,4 @@ class BandModel:
                 f"model takes the bands at {self.wavelengths.tolist()}, as `transform` gives them"
             )
         check_values(X, samples)
-        return self.standardiser(samples)
+        return samples

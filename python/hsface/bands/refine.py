@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hsface.bands.spectrum import Rules
 
-Score = Callable[[Sequence[int]], float]
+Scores = Callable[[Sequence[Sequence[int]]], list[float]]
 
 _LOOK_ALIKES, _SPREAD = 8, 40
 _VALUES_COMPARED = 20_000
@@ -24,7 +24,7 @@ def look_alikes(inputs: Tensor, rules: Rules) -> list[list[int]]:
 
 
 def refine(
-    score: Score, rules: Rules, shortlist: Iterable[int], alike: list[list[int]]
+    scores: Scores, rules: Rules, shortlist: Iterable[int], alike: list[list[int]]
 ) -> Iterable[list[int]]:
     """The best set found of each size up to k, each grown from the one before.
 
@@ -36,7 +36,8 @@ def refine(
 
     def best(others: list[int], pool: Iterable[int]) -> int | None:
         fitting = [b for b in pool if b not in others and rules.permit([*others, b])]
-        return max(fitting, key=lambda band: score([*others, band]), default=None)
+        found = scores([[*others, band] for band in fitting])
+        return fitting[found.index(max(found))] if fitting else None
 
     fixed, free = rules.required, list[int]()
     if fixed:

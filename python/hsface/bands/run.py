@@ -1,18 +1,15 @@
-"""What the stages of one fit share: a seed, a device, the progress bar and checkpoints."""
+"""What the stages of one fit share: a seed, a device, progress, checkpoints and ranks."""
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import torch
-from rich.console import Console
-from rich.progress import track
 
 from hsface.bands.checkpoint import Checkpoint
-
-Item = TypeVar("Item")
+from hsface.bands.progress import Progress
+from hsface.bands.team import Team
 
 
 @dataclass
@@ -21,8 +18,9 @@ class Run:
 
     seed: int
     device: torch.device
-    progress: bool = False
+    progress: Progress = field(default_factory=Progress)
     folder: str | os.PathLike[str] | None = None
+    team: Team = field(default_factory=Team)
     checkpoints: list[Checkpoint] = field(default_factory=list)
 
     @contextlib.contextmanager
@@ -42,18 +40,14 @@ class Run:
             torch.set_num_threads(threads)
         for checkpoint in self.checkpoints:
             checkpoint.path.unlink(missing_ok=True)
+        self.progress.finish()
 
     def reseed(self, step: int = -1) -> None:
         """Seed the generators that initialisers and dropout use. A step needs no earlier draws."""
-        seed = (self.seed + 1_000_003 * (step + 1)) % 2**32
+        # Ranks start from the same weights, but must not repeat each other's dropout.
+        rank = self.team.rank if step >= 0 else 0
+        seed = (self.seed + 1_000_003 * (step + 1) + 7919 * rank) % 2**32
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             with torch.cuda.device(self.device):
                 torch.cuda.manual_seed(seed)
-
-    def track(self, items: Iterable[Item], label: str, total: int, done: int = 0) -> Iterable[Item]:
-        """The items, under a progress bar if standard error is a terminal or a notebook."""
-        console = Console(stderr=True)
-        if not self.progress or not (console.is_terminal or console.is_jupyter):
-            return items
-        return track(items, label, total, completed=done, console=console, transient=True)

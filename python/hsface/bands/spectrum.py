@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hsface._estimator import Floats, Integers
+from hsface._estimator import Integers, Mask
 
 Wavelengths = NDArray[np.float64]
 
@@ -38,22 +38,19 @@ def _spans(wavelengths: Wavelengths) -> Wavelengths:
     return spans[places]
 
 
-def filter_responses(wavelengths: Wavelengths, width: float | None) -> NDArray[np.float64] | None:
-    """Row b weighs the bands as a Gaussian filter on b does, of this full width at half maximum."""
-    if width is None:
-        return None
-    if not 0 < width < math.inf:
-        raise ValueError(f"filter_width must be positive and finite, not {width}")
+def filter_responses(
+    wavelengths: Wavelengths, width: float, good: Mask | None = None
+) -> NDArray[np.float64]:
+    """Row b weighs the bands as a Gaussian filter on b does, of this full width at half maximum.
+
+    A bad band's row and column are zero.
+    """
     offsets = (wavelengths[:, None] - wavelengths) / width
     responses = np.where(np.abs(offsets) <= 2, 2 ** (-4 * offsets**2), 0) * _spans(wavelengths)
-    return np.asarray(responses / responses.sum(axis=1, keepdims=True))
-
-
-def through_filters(samples: NDArray[Any], responses: NDArray[np.float64]) -> Floats:
-    """What a camera with one filter per row of `responses` would record of the samples."""
-    flat = samples.reshape(*samples.shape[:2], -1)
-    seen: Floats = responses.astype(np.result_type(samples.dtype, np.float32)) @ flat
-    return seen.reshape(len(samples), -1, *samples.shape[2:])
+    if good is not None:
+        responses *= good & good[:, None]
+    sums = responses.sum(axis=1, keepdims=True)
+    return np.asarray(responses / np.where(sums, sums, 1))
 
 
 def _entries(values: Any, name: str) -> list[Any]:
@@ -68,38 +65,33 @@ class Rules:
     def __init__(
         self,
         wavelengths: Wavelengths,
-        varying: NDArray[np.bool_],
+        varying: Mask,
         k: int,
         within: Sequence[float] | None = None,
         excluded: Iterable[Any] | None = None,
         required: Iterable[float] | None = None,
         spacing: float = 0.0,
+        good: Mask | None = None,
     ) -> None:
         if not 0 <= spacing < math.inf:
             raise ValueError(f"min_spacing must be finite and at least 0, not {spacing}")
         self.k, self._wavelengths, self._spacing = k, wavelengths, spacing - _ROUNDING
         inside = np.ones_like(varying) if within is None else self._range(within, "band_range")
-        barred = np.zeros_like(varying)
-        if isinstance(excluded, tuple) and list(map(np.ndim, excluded)) == [0, 0]:
-            raise ValueError(
-                f"exclude={excluded} is ambiguous: write [{excluded}] for the range, "
-                f"or {list(excluded)} for two bands"
-            )
-        for entry in _entries(excluded, "exclude"):
-            ends = entry if np.ndim(entry) else [wavelengths[self._band(entry, "exclude")]] * 2
-            barred |= self._range(ends, "exclude")
+        bad = np.zeros_like(varying) if good is None else ~good
+        barred = self._excluded(excluded)
         self.required = sorted(
             {self._band(value, "require") for value in _entries(required, "require")}
         )
-        self.allowed: NDArray[np.bool_] = varying & inside & ~barred
+        self.allowed: Mask = varying & inside & ~barred
         for faults, reason in (
+            (bad, "is marked as bad"),
             (~varying, "is constant in X"),
             (~inside, "lies outside band_range"),
             (barred, "is also excluded"),
         ):
             if culprits := [band for band in self.required if faults[band]]:
                 raise ValueError(f"the required band at {wavelengths[culprits[0]]:g} {reason}")
-        self._check_room(varying)
+        self._check_room(varying, bad)
 
     def permit(self, bands: Sequence[int]) -> bool:
         """Whether these allowed bands are far enough apart, and leave room to reach k."""
@@ -124,10 +116,24 @@ class Rules:
                 count, last = count + 1, value
         return count
 
-    def _check_room(self, varying: NDArray[np.bool_]) -> None:
+    def _excluded(self, excluded: Iterable[Any] | None) -> Mask:
+        if isinstance(excluded, tuple) and list(map(np.ndim, excluded)) == [0, 0]:
+            raise ValueError(
+                f"exclude={excluded} is ambiguous: write [{excluded}] for the range, "
+                f"or {list(excluded)} for two bands"
+            )
+        values, barred = self._wavelengths, np.zeros(len(self._wavelengths), bool)
+        for entry in _entries(excluded, "exclude"):
+            ends = entry if np.ndim(entry) else [values[self._band(entry, "exclude")]] * 2
+            barred |= self._range(ends, "exclude")
+        return barred
+
+    def _check_room(self, varying: Mask, bad: Mask) -> None:
         asked, required = f"n_bands is {self.k}, but", np.sort(self._wavelengths[self.required])
         if self.k > varying.sum():
-            raise ValueError(f"{asked} only {varying.sum()} bands of X vary")
+            raise ValueError(
+                f"{asked} only {varying.sum()} {'good ' * int(bad.any())}bands of X vary"
+            )
         if self.k > self.allowed.sum():
             raise ValueError(f"{asked} band_range and exclude leave {self.allowed.sum()} bands")
         if self.k < len(required):
@@ -150,7 +156,7 @@ class Rules:
             )
         return band
 
-    def _range(self, ends: Sequence[float], name: str) -> NDArray[np.bool_]:
+    def _range(self, ends: Sequence[float], name: str) -> Mask:
         if np.shape(ends) != (2,) or not ends[0] <= ends[1]:
             raise ValueError(f"a range in {name} must be (lowest, highest), not {ends!r}")
         values = self._wavelengths

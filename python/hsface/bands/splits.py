@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import StratifiedGroupKFold
 
-from hsface._estimator import Integers, as_labels, number_labels
-
-Mask = NDArray[np.bool_]
+from hsface._estimator import Integers, Mask, as_labels, number_labels
 
 
 def group_numbers(groups: ArrayLike | None, count: int) -> Integers | None:

@@ -1,13 +1,16 @@
 """Training with softmax, centre loss and a group lasso on the first layer."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 import hsface_kernels as hk
+from hsface.bands.batch_norm import WholeBatchNorm
 from hsface.bands.checkpoint import Checkpoint
 from hsface.bands.first_layer import first_layer
 from hsface.bands.run import Run
@@ -42,10 +45,25 @@ def _is_large(network: nn.Module) -> bool:
     return sum(weight.numel() for weight in network.parameters()) > _LARGE_NETWORK
 
 
+class _FeaturesAndScores(nn.Module):
+    """The centre loss needs the features, and DistributedDataParallel needs one forward call."""
+
+    def __init__(self, network: nn.Sequential, bfloat16: bool) -> None:
+        super().__init__()
+        self.body, self.head = network
+        self.autocast = bfloat16
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.autocast):
+            features = self.body(inputs).float()
+        return features, self.head(features)
+
+
 class Trainer:
     """Steps of `GroupLassoAdam` on a network with a `body` and a `head`.
 
     `notes` is saved with checkpoints, so whoever drives the steps keeps their own state there.
+    Ranks divide each batch, and take the step that one process would take on the whole of it.
     """
 
     def __init__(
@@ -53,15 +71,19 @@ class Trainer:
     ) -> None:
         self.inputs, self.codes = inputs, codes
         self.network, self.recipe, self.run = network.to(run.device), recipe, run
-        self.body, self.head = network
         self.bfloat16 = inputs.ndim == 4 and _is_large(network) and has_fast_bfloat16(run.device)
         if self.bfloat16:  # in float32 on a CPU, channels_last is slower
             network.to(memory_format=torch.channels_last)
+        self._forward: nn.Module = _FeaturesAndScores(network, self.bfloat16)
+        self._statistics: Any = contextlib.nullcontext()
+        if run.team.size > 1:
+            self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True)
+            self._statistics = WholeBatchNorm(run.team)
         self.weight = first_layer(network).weight
         rest = [weight for weight in network.parameters() if weight is not self.weight]
         groups: Any = [{"params": [self.weight]}, {"params": rest}]
         self.optimiser = hk.GroupLassoAdam(groups, eps=recipe.eps)
-        self.centres = torch.zeros_like(first_layer(self.head).weight.detach())
+        self.centres = torch.zeros_like(first_layer(network[1]).weight.detach())
         self.notes: dict[str, Any] = {"step": 0}
         self._epoch: tuple[int, tuple[Tensor, ...]] = (-1, ())
 
@@ -73,7 +95,7 @@ class Trainer:
         start = self.notes["step"]
         numbers = itertools.count(start) if until else range(start, planned)
         self.network.train()
-        for step in self.run.track(numbers, label, planned, start):
+        for step in self.run.progress.track(numbers, label, planned, start):
             if until and until():
                 break
             yield step
@@ -82,6 +104,8 @@ class Trainer:
                 checkpoint.save(self._state(), self.notes)
         self.optimiser.zero_grad()
         self.network.eval()
+        self.run.team.copy_first_(self.network.state_dict().values())
+        self.notes.update(self.run.team.first(self.notes))
         if not all(weight.isfinite().all() for weight in self.network.parameters()):
             raise ValueError("training diverged: the network's weights are no longer finite")
         if checkpoint:
@@ -89,25 +113,31 @@ class Trainer:
 
     def step(self, number: int, strength: float = 0.0, pace: float = 1.0) -> None:
         """One batch, with this lambda on the first layer, at this share of the learning rate."""
-        recipe, device = self.recipe, self.run.device
+        recipe, device, team = self.recipe, self.run.device, self.run.team
         self.optimiser.param_groups[0]["group_lasso"] = strength * (recipe.penalty == "prox")
         for group in self.optimiser.param_groups:
             group["lr"] = recipe.lr * pace
         batch = self._batch(number)
-        inputs, codes = self.inputs[batch].to(device), self.codes[batch].to(device)
+        own = batch[team.rank :: team.size]
+        inputs, codes = self.inputs[own].to(device), self.codes[own].to(device)
         self.run.reseed(number)
         self.optimiser.zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bfloat16):
-            features = self.body(inputs).float()
+        with self._statistics:
+            features, scores = self._forward(inputs)
         offsets = features - self.centres[codes]
-        loss = nn.functional.cross_entropy(self.head(features), codes)
-        loss = loss + offsets.square().sum() * (recipe.centre_weight / 2 / len(batch))
+        # Gradients are averaged over the ranks, whose shares of the batch may differ in size.
+        share = len(batch) / team.size
+        loss = nn.functional.cross_entropy(scores, codes, reduction="sum") / share
+        loss = loss + offsets.square().sum() * (recipe.centre_weight / 2 / share)
         if recipe.penalty == "loss" and strength:
             loss = loss + strength * hk.group_lasso(self.weight)
         torch.autograd.backward(loss)
         self.optimiser.step()
+        # The prox's zeros decide when training ends, so no rank's rounding may differ in them.
+        team.copy_first_([self.weight])
         members = nn.functional.one_hot(codes, len(self.centres)).T.float()
-        pull = members @ offsets.detach() / (1 + members.sum(dim=1, keepdim=True))
+        sizes = self.codes[batch].bincount(minlength=len(self.centres))[:, None].to(device)
+        pull = team.sum_(members @ offsets.detach()) / (1 + sizes)
         self.centres.add_(pull, alpha=recipe.centre_rate)
 
     def train(self, steps: int, label: str) -> None:
@@ -131,23 +161,34 @@ class Trainer:
         return {name: value.clone() for name, value in state.items()} | {"centres": self.centres}
 
     def _resume(self, settings: tuple[Any, ...]) -> Checkpoint | None:
-        if self.run.folder is None:
-            return None
-        settings += (self.recipe, self.run.seed, self.notes, self.inputs.shape, str(self.network))
-        tensors = (self.inputs, self.codes, *self._state().values())
-        checkpoint = Checkpoint(self.run.folder, settings, tensors)
-        self.run.checkpoints.append(checkpoint)
-        if saved := checkpoint.load():
-            state, moments = saved[0], dict[int, dict[str, Tensor]]()
-            names = self.network.state_dict()
-            self.network.load_state_dict({name: state[f"network.{name}"] for name in names})
-            for key in (key for key in state if key.startswith("adam.")):
-                _, number, name = key.split(".")
-                moments.setdefault(int(number), {})[name] = state[key]
-            self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
-            self.centres.copy_(state["centres"])
-            self.notes.update(saved[1])
+        """Rank 0 alone reads and writes, so ranks need not share a file system."""
+        run, checkpoint, saved = self.run, None, None
+        with run.team.together():
+            if run.folder is not None and run.team.rank == 0:
+                settings += (
+                    self.recipe,
+                    run.seed,
+                    self.notes,
+                    self.inputs.shape,
+                    str(self.network),
+                )
+                tensors = (self.inputs, self.codes, *self._state().values())
+                checkpoint = Checkpoint(run.folder, settings, tensors)
+                run.checkpoints.append(checkpoint)
+                saved = checkpoint.load()
+        if saved := run.team.first(saved):
+            self._restore(*saved)
         return checkpoint
+
+    def _restore(self, state: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        names, moments = self.network.state_dict(), dict[int, dict[str, Tensor]]()
+        self.network.load_state_dict({name: state[f"network.{name}"] for name in names})
+        for key in (key for key in state if key.startswith("adam.")):
+            _, number, name = key.split(".")
+            moments.setdefault(int(number), {})[name] = state[key]
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
+        self.centres.copy_(state["centres"])
+        self.notes.update(notes)
 
 
 @torch.no_grad()

@@ -13,17 +13,21 @@ from sklearn.utils import check_scalar
 from torch import nn
 
 import hsface_kernels as hk
-from hsface._estimator import Floats, Integers, all_or_nothing
+from hsface._estimator import Integers, all_or_nothing
 from hsface.bands.base import Selector
 from hsface.bands.first_layer import prune
-from hsface.bands.inputs import Standardiser
+from hsface.bands.inputs import some_bands
 from hsface.bands.model import BandModel
+from hsface.bands.progress import Callback
+from hsface.bands.run import Run
+from hsface.bands.task import Task
 from hsface.bands.training import Recipe, Trainer
 
 _RECIPE = Recipe(lr=1e-3, eps=1e-3, batch=32, centre_rate=0.001)
 # A penalty in the loss never gives an exact zero. Below this share of the largest, a norm counts.
 _NEGLIGIBLE = 0.01
 _REFIT_SHARE = 0.1
+_STAGES = 4  # of progress: two to read the samples, and two to train
 
 
 class TooFewBands(ValueError):
@@ -61,20 +65,23 @@ class DeepSSL(Selector):
         penalty: str = "loss",
         epochs: int = 100,
         wavelengths: ArrayLike | None = None,
+        good_bands: ArrayLike | None = None,
         backbone: str | nn.Module = "vgg19",
         weights: str | os.PathLike[str] | None = None,
         side: int | None = 224,
         on_epoch: Callable[[BandModel], Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
-        progress: bool = True,
+        progress: bool | Callback = True,
         random_state: Any = 0,
         device: torch.device | str = "cpu",
+        distributed: bool = False,
     ) -> None:
         self.n_bands = n_bands
         self.strength = strength
         self.penalty = penalty
         self.epochs = epochs
         self.wavelengths = wavelengths
+        self.good_bands = good_bands
         self.backbone = backbone
         self.weights = weights
         self.side = side
@@ -83,26 +90,31 @@ class DeepSSL(Selector):
         self.progress = progress
         self.random_state = random_state
         self.device = device
+        self.distributed = distributed
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train on the cubes X, and keep the bands whose weights survive."""
-        self._check_settings()
-        run, recipe = self._run(), _RECIPE._replace(penalty=self.penalty)
-        with all_or_nothing(self), run.repeatably():
-            task = self._task(X, y, tiled=True)
-            if (self.n_bands or 1) > len(varying := np.flatnonzero(task.varying)):
-                raise ValueError(f"only {len(varying)} bands of X vary, too few to choose from")
-            everything = np.arange(len(task.wavelengths))
-            trainer = task.trainer(everything, recipe, run)
-            steps = self._train(trainer, task.model(trainer, everything))
-            bands = varying[self._strongest(self.epoch_norms_[-1, varying])]
-            inputs = task.inputs[:, bands]
-            trainer = Trainer(prune(trainer.network, bands), inputs, task.codes, recipe, run)
-            if np.delete(self.epoch_norms_[-1], bands).any():
-                trainer.train(math.ceil(_REFIT_SHARE * steps), f"Training on {len(bands)} bands")
-            trainer.network.cpu()
-            self._adopt(task.model(trainer, bands), bands)
+        with all_or_nothing(self):
+            source = self._source(X, y, tiled=True)
+            with (run := self._run(_STAGES)).repeatably():
+                task = source.task(run, scaled=False)  # the paper only subtracts the mean
+                self.standardiser_ = task.standardiser
+                self._adopt(self._sparse_model(task, run))
         return self
+
+    def _sparse_model(self, task: Task, run: Run) -> BandModel:
+        if (self.n_bands or 1) > len(varying := np.flatnonzero(task.varying)):
+            raise ValueError(f"only {len(varying)} bands of X vary, too few to choose from")
+        everything, recipe = np.arange(len(task.varying)), _RECIPE._replace(penalty=self.penalty)
+        trainer = task.trainer(everything, recipe, run)
+        steps = self._train(trainer, task.model(trainer, everything))
+        bands = varying[self._strongest(self.epoch_norms_[-1, varying])]
+        inputs = some_bands(task.inputs, bands)
+        trainer = Trainer(prune(trainer.network, bands), inputs, task.codes, recipe, run)
+        if np.delete(self.epoch_norms_[-1], bands).any():
+            trainer.train(math.ceil(_REFIT_SHARE * steps), f"Training on {len(bands)} bands")
+        trainer.network.cpu()
+        return task.model(trainer, bands)
 
     def _train(self, trainer: Trainer, model: BandModel) -> int:
         each, notes = _RECIPE.batches(len(trainer.inputs)), trainer.notes
@@ -126,11 +138,6 @@ class DeepSSL(Selector):
                 f"strength {self.strength:g} left {(norms > 0).sum()} of {count} bands: lower it"
             )
         return np.sort(np.argsort(-norms, kind="stable")[:count])
-
-    def _standardiser(self, samples: Floats, max_side: int) -> Standardiser:
-        """The paper only subtracts the mean."""
-        full = Standardiser.of(samples, max_side)
-        return full._replace(scale=np.sign(full.scale))
 
     def _check_settings(self) -> None:
         check_scalar(self.epochs, "epochs", Integral, min_val=1)

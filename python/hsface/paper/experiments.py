@@ -10,10 +10,12 @@ from sklearn.base import clone
 from torch import Tensor
 
 from hsface._estimator import Floats, Integers, check_values, number_labels
+from hsface._large import collect, pieces
+from hsface.bands.camera import Camera
 from hsface.bands.checkpoint import Checkpoint
 from hsface.bands.inputs import Standardiser
 from hsface.bands.model import BandModel
-from hsface.bands.spectrum import Wavelengths, checked_wavelengths
+from hsface.bands.spectrum import Wavelengths
 from hsface.bands.study import Accuracy
 from hsface.ksrvs import first_per_class
 from hsface.paper.deep_ssl import DeepSSL, TooFewBands
@@ -38,23 +40,31 @@ class Result(NamedTuple):
 
 
 class Protocol:
-    """One draw of gallery and probes from cubes (n, bands, H, W), and a model's settings."""
+    """One draw of gallery and probes from cubes (n, bands, H, W), and a model's settings.
+
+    The model's bad bands take part in no experiment.
+    """
 
     def __init__(
         self, model: DeepSSL, cubes: Floats, labels: NDArray[Any], enrolled: int, seed: int
     ) -> None:
         if cubes.ndim != 4:
             raise ValueError(f"the experiments need cubes (n, bands, H, W), not {cubes.shape}")
-        check_values(cubes, cubes)
-        self.model, self._seed = model, seed
+        camera = Camera.checked(cubes.shape[1], model.wavelengths, model.good_bands)
+        check_values(cubes, cubes, camera.good)
+        self._bands, self._seed = np.flatnonzero(camera.good), seed
+        self.wavelengths = camera.wavelengths[self._bands]
+        self.model = clone(model).set_params(wavelengths=self.wavelengths, good_bands=None)
         self.classes, codes = number_labels(labels)
         order = np.random.default_rng(seed).permutation(len(codes))
         first = first_per_class(codes[order], enrolled)
         if first.all():
             raise ValueError(f"nobody has more than {enrolled} cube(s), so there are no probes")
-        self.gallery, self.probes = cubes[order[first]], cubes[order[~first]]
+        self.gallery, self.probes = (
+            collect((piece[:, self._bands] for piece in pieces(cubes, rows)), len(rows))
+            for rows in (order[first], order[~first])
+        )
         self.codes, self.truth = codes[order[first]], codes[order[~first]]
-        self.wavelengths = checked_wavelengths(model.wavelengths, cubes.shape[1])
 
     def trained(self, variants: dict[str, dict[str, Any]]) -> list[Result]:
         """Train with each named change to the settings, where `band` picks one band alone.
@@ -118,7 +128,9 @@ class Protocol:
     def single_bands(self) -> list[Result]:
         """The network without a penalty, on each band that is not constant."""
         bands = np.flatnonzero(np.ptp(self.gallery, axis=(0, 2, 3))).tolist()
-        return self.trained({f"band {band}": {"band": band, **_BASELINE} for band in bands})
+        return self.trained(
+            {f"band {self._bands[band]}": {"band": band, **_BASELINE} for band in bands}
+        )
 
     def baseline_and_ssl(self) -> list[Result]:
         """The network without and with the penalty."""

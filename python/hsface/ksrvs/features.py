@@ -24,7 +24,7 @@ FEATURE_VERSION = 1
 # Sizes are the side of a square of the same area; an image keeps its proportions.
 _EDGE_SIDE, _CELLS, _DIRECTIONS = 48, 7, 12
 _DETAIL_SIDE, _DETAIL_WEIGHT = 32, 0.2
-_COLOUR_VALUES, _COLOUR_WEIGHT = 1024, 1.0
+_COLOUR_VALUES, _COLOUR_WEIGHT = 1024, 2.0
 # Added to the brightness, as a share of its mean, so that noise in the dark does not count.
 _DARK = 0.02
 # Contrast below this is rounding, which equalising must not turn into a pattern.

@@ -104,8 +104,8 @@ def test_a_broken_link_is_named(folder):
 
 def test_a_stack_of_images_is_not_taken_for_its_first(tmp_path):
     image = Image.fromarray(GREY)
-    with pytest.raises(ValueError, match=r"cube.tif: it holds 2 images"):
-        load_alone(tmp_path, image, "cube.tif", save_all=True, append_images=[image])
+    with pytest.raises(ValueError, match=r"film.gif: it is an animation"):
+        load_alone(tmp_path, image, "film.gif", save_all=True, append_images=[image.rotate(180)])
 
 
 def test_a_wrong_folder_is_explained(folder):

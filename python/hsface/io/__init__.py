@@ -1,5 +1,9 @@
-"""Reading labelled images from files."""
+"""Reading cubes, photographs and labelled sets from files."""
 
-from hsface.io.dataset import Dataset, load_dataset
+from hsface.io.cube import Cube
+from hsface.io.dataset import Dataset
+from hsface.io.loading import is_one_cube, load_dataset, load_samples
+from hsface.io.options import LAYOUTS
+from hsface.io.reader import read_cube
 
-__all__ = ["Dataset", "load_dataset"]
+__all__ = ["LAYOUTS", "Cube", "Dataset", "is_one_cube", "load_dataset", "load_samples", "read_cube"]

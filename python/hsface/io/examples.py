@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-_PATCH = 5
+from hsface.io.layouts.scene import patches
+
 _FACE_SHAPE = (56, 46)
 # Soft blobs on a face from -1 to 1: row, column, height, width and brightness.
 _FACE_PARTS = np.array([
@@ -38,11 +38,9 @@ def indian_pines() -> Patches:
 
     scene = load_indian_pines()
     classes, wavelengths = scene.ticks
-    margin = (_PATCH // 2,) * 2
-    padded = np.pad(scene.tensor.astype(np.float32), (margin, margin, (0, 0)), mode="reflect")
-    labelled = classes > 0
-    cubes = sliding_window_view(padded, (_PATCH, _PATCH), axis=(0, 1))[labelled]
-    return Patches(cubes, classes[labelled], np.array(wavelengths), np.argwhere(labelled))
+    positions = np.argwhere(classes > 0)
+    cubes = patches(np.moveaxis(scene.tensor.astype(np.float32), 2, 0), positions)
+    return Patches(cubes, classes[classes > 0], np.array(wavelengths), positions)
 
 
 def synthetic_faces(

@@ -1,0 +1,100 @@
+"""What each entry of a folder is, and which ones are no samples."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hsface.io.errors import Reading
+from hsface.io.formats import envi, photograph, tiff, variables
+
+_CUBE_SUFFIXES = frozenset({".hdr", *variables.SUFFIXES})
+_IMAGE_SUFFIXES = photograph.SUFFIXES | set(tiff.SUFFIXES)
+_REFERENCE = re.compile(r"(white|dark)([-_ ]?ref(erence)?([-_ \d].*)?)?", re.IGNORECASE)
+# A camera's raw files are TIFFs inside, whose first image is a thumbnail.
+_UNREAD_PHOTOGRAPHS = frozenset({".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef"})
+
+
+@dataclass
+class Listing:
+    """One folder's entries, each kind in numeric order (2 before 10)."""
+
+    folder: Path
+    images: list[Path] = field(default_factory=list)  # photographs, bands and any TIFF
+    cubes: list[Path] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=list)
+    skipped: dict[Path, str] = field(default_factory=dict)
+
+
+def list_folder(folder: Path) -> Listing:
+    listing = Listing(folder)
+    with os.scandir(folder) as scan:
+        entries = sorted(scan, key=lambda entry: (numeric_key(entry.name), entry.name))
+    headers = {entry.name[:-4] for entry in entries if entry.name[-4:].lower() == ".hdr"}
+    for entry in entries:
+        path, (stem, suffix) = folder / entry.name, os.path.splitext(entry.name)
+        suffix = suffix.lower()
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
+            listing.skipped[path] = "hidden"
+        elif entry.is_dir():
+            listing.folders.append(path)
+        elif not entry.is_file() and path.exists():
+            listing.skipped[path] = "not a regular file"
+        elif suffix in _CUBE_SUFFIXES:
+            listing.cubes.append(path)
+        elif entry.name in headers or (stem in headers and suffix in envi.RAW_SUFFIXES):
+            continue  # read through its header
+        elif suffix in _IMAGE_SUFFIXES:
+            listing.images.append(path)
+        elif reason := _why_not(path, suffix):
+            listing.skipped[path] = reason
+        else:
+            listing.images.append(path)
+    return listing
+
+
+def samples_in(listing: Listing) -> list[Path]:
+    """The cubes of a folder or, if it has none, its images. The rest joins `listing.skipped`."""
+    cubes, images = list(listing.cubes), listing.images
+    tiffs = [path for path in images if path.name.lower().endswith(tiff.SUFFIXES)]
+    if cubes or len(tiffs) < len(images):
+        cubes += [path for path in tiffs if not envi.header_beside(path) and _has_bands(path)]
+    for path in cubes or tiffs:
+        named = _REFERENCE.fullmatch(path.stem) and path.stem.lower() != listing.folder.name.lower()
+        if named and (cubes or _has_bands(path)):
+            listing.skipped[path] = "named as a white or dark reference"
+    if cubes:
+        previews = sorted(set(images).difference(cubes))
+        listing.skipped |= dict.fromkeys(previews, "a picture beside cubes, taken for a preview")
+        cubes.sort(key=lambda path: numeric_key(path.name))
+    return [path for path in cubes or images if not (listing.skipped and path in listing.skipped)]
+
+
+@cache
+def _natural() -> Any:
+    from natsort import natsort_keygen, ns
+
+    return natsort_keygen(alg=ns.IGNORECASE)
+
+
+def numeric_key(name: str) -> Any:
+    return _natural()(name)
+
+
+def _has_bands(path: Path) -> bool:
+    with Reading(path):
+        return tiff.has_bands(path)
+
+
+def _why_not(path: Path, suffix: str) -> str | None:
+    if suffix in _UNREAD_PHOTOGRAPHS:
+        return f"{suffix[1:].upper()} is not read: export it as JPEG, PNG or TIFF"
+    # A link to nothing is a sample gone missing, which is an error.
+    with Reading(path):
+        if photograph.is_photograph(path):
+            return None
+    if suffix and suffix in envi.RAW_SUFFIXES:
+        return "raw data with no ENVI header beside it"
+    return "not an image or a cube"

@@ -1,0 +1,155 @@
+"""ENVI: a text header beside a raw file, which is mapped."""
+
+import math
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsface.io.cube import Cube
+from hsface.io.formats.tiff import read_tiff
+from hsface.io.limits import MAX_HEADER_BYTES, MAX_HEADER_LINES, check_cube
+from hsface.io.options import Hints
+from hsface.io.text import read_text
+from hsface.io.wavelengths import Wavelengths, from_names, to_nm
+
+RAW_SUFFIXES = ("", ".raw", ".img", ".dat", ".bil", ".bip", ".bsq", ".bin", ".hyspex", ".cube")
+_ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
+Header = dict[str, Any]
+
+
+def header_beside(raw: Path) -> Path | None:
+    """`x.raw.hdr` or `x.hdr`, for `x.raw`."""
+    names = (stem + suffix for stem in (raw.name, raw.stem) for suffix in (".hdr", ".HDR", ".Hdr"))
+    return next((raw.with_name(name) for name in names if raw.with_name(name).is_file()), None)
+
+
+def read_envi(path: Path, raw: Path | None = None) -> Cube:
+    """The cube that the header at `path` describes."""
+    header = _parse(path)
+    shape = tuple(_integer(header, key) for key in ("bands", "lines", "samples"))
+    check_cube(shape)
+    notes: tuple[str, ...] = ()
+    if header.get("file type") == "tiff":
+        tiff = raw or _beside(path, ("", ".tif", ".tiff")) or path.with_suffix(".tif")
+        data = read_tiff(tiff, Hints(), colours_are_bands=True).data
+    else:
+        data, notes = _mapped(path, raw or _beside(path, RAW_SUFFIXES), header, shape)
+    wavelengths, assumed = _wavelengths(header, len(data))
+    good = _numbers(header, "bbl", len(data))
+    ignore_value = next(iter(_numbers(header, "data ignore value", 1)), None)
+    [divisor] = _numbers(header, "reflectance scale factor", 1) or [1]
+    bad_bands = tuple(band for band, flag in enumerate(good) if not flag)
+    divisor = divisor if 0 < divisor < math.inf else 1
+    return Cube(data, wavelengths, bad_bands, ignore_value, notes + assumed, divisor=divisor)
+
+
+def _parse(path: Path) -> Header:
+    from spectral.io import envi
+
+    if path.stat().st_size > MAX_HEADER_BYTES:
+        raise ValueError(f"it is above the limit of {MAX_HEADER_BYTES:,} bytes for an ENVI header")
+    lines = read_text(path).lower().strip().splitlines()
+    if len(lines) > MAX_HEADER_LINES:
+        raise ValueError(f"it is above the limit of {MAX_HEADER_LINES:,} lines for an ENVI header")
+    lines = [line for line in map(str.strip, lines) if line and line[0] != ";"]
+    if not lines or not lines[0].startswith("envi"):
+        raise ValueError("it is not an ENVI header, whose first line is ENVI")
+    text = re.sub(r"[µμ]", "u", "\n".join(["ENVI", *lines[1:], ""]))
+    text = re.sub(r"\}[ \t]*;[^\n]*", "}", text)
+    # The library opens the header itself, in the locale's encoding, so it gets a plain copy.
+    with tempfile.TemporaryFile() as copy:
+        os.pwrite(copy.fileno(), text.replace("\xa0", " ").encode("ascii", "replace"), 0)
+        try:
+            header = envi.read_envi_header(os.dup(copy.fileno()))
+        except envi.EnviHeaderParsingError as error:
+            raise ValueError("a { in it is never closed") from error
+    return {
+        " ".join(key.replace("_", " ").split()): (
+            value.partition(";")[0].strip() if isinstance(value, str) else value
+        )
+        for key, value in header.items()
+    }
+
+
+def _mapped(
+    path: Path, raw: Path | None, header: Header, shape: tuple[int, ...]
+) -> tuple[NDArray[Any], tuple[str, ...]]:
+    dtype, offset = _dtype(header), _integer(header, "header offset", 0)
+    interleave = header.get("interleave", "bsq" if shape[0] == 1 else "missing")
+    if not (order := _ORDERS.get(str(interleave))):
+        raise ValueError(f"its interleave is {interleave}, and must be bsq, bil or bip")
+    if "spectral library" in header.get("file type", ""):
+        raise ValueError("it is a spectral library, not a cube: export its spectra as CSV")
+    for key in ("file compression", "major frame offsets", "minor frame offsets"):
+        if any(_numbers(header, key)):
+            raise ValueError(f"it uses {key}, which hsface does not read")
+    needed = offset + math.prod(shape) * dtype.itemsize
+    if raw is None:
+        raise ValueError(
+            f"it describes {needed:,} bytes, but 0 were found: "
+            f"its raw file, such as {path.stem}.raw or {path.stem}.img, is missing"
+        )
+    # Cameras add trailers, but a whole multiple means a wrong data type, which scrambles the cube.
+    size = raw.stat().st_size
+    if size < needed or (size > needed and (size - offset) % (needed - offset) == 0):
+        raise ValueError(f"it describes {needed:,} bytes, but {raw} has {size:,}")
+    notes = (
+        [f"{raw.name} is {size - needed:,} bytes longer than described."] if size > needed else []
+    )
+    if "byte order" not in header and dtype.itemsize > 1:
+        notes.append("The header gives no byte order, so little-endian was assumed.")
+    stored = np.memmap(os.fspath(raw), dtype, "r", offset, tuple(shape[axis] for axis in order))
+    return stored.transpose([order.index(axis) for axis in range(3)]), tuple(notes)
+
+
+def _dtype(header: Header) -> np.dtype[Any]:
+    from spectral.io.envi import envi_to_dtype
+
+    code, order = _integer(header, "data type"), _integer(header, "byte order", 0)
+    if (dtype := np.dtype(envi_to_dtype.get(str(code), "V"))).kind not in "fiu":
+        raise ValueError(f"its data type, {code}, is not one of ENVI's real numbers")
+    if order > 1:
+        raise ValueError(f"its byte order is {order}, and must be 0 or 1")
+    return dtype.newbyteorder("<>"[order])
+
+
+def _beside(path: Path, suffixes: tuple[str, ...]) -> Path | None:
+    stem = os.path.splitext(path)[0]
+    names = (stem + case(suffix) for case in (str.lower, str.upper) for suffix in suffixes)
+    return next(map(Path, filter(os.path.isfile, names)), None)
+
+
+def _integer(header: Header, key: str, default: int | None = None) -> int:
+    values = _numbers(header, key, 1)
+    if not values:
+        if default is None:
+            raise ValueError(f"it does not give `{key}`")
+        return default
+    if values[0] < 0 or not values[0].is_integer():
+        raise ValueError(f"its `{key}` must be a whole number from 0 up, not {header[key]}")
+    return int(values[0])
+
+
+def _numbers(header: Header, key: str, count: int | None = None) -> list[float]:
+    value = header.get(key, "")
+    try:
+        numbers = [float(item) for item in ([value] if isinstance(value, str) else value) if item]
+    except ValueError as error:
+        raise ValueError(f"its `{key}` must hold numbers: {error}") from error
+    if numbers and count not in (None, len(numbers)):
+        raise ValueError(f"its `{key}` has {len(numbers)} values, where {count} are needed")
+    return numbers
+
+
+def _wavelengths(header: Header, bands: int) -> tuple[Wavelengths | None, tuple[str, ...]]:
+    if values := _numbers(
+        header, "wavelengths" if "wavelengths" in header else "wavelength", bands
+    ):
+        return to_nm(values, str(header.get("wavelength units", "")))
+    names = header.get("band names", [])
+    return from_names(names) if len(names) == bands else None, ()

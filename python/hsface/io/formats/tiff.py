@@ -1,0 +1,116 @@
+"""TIFF: bands as pages, planes or samples, or else a photograph."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsface.io.cube import Cube
+from hsface.io.errors import sides
+from hsface.io.formats.axes import bands_first
+from hsface.io.formats.photograph import read_photograph
+from hsface.io.limits import check_expansion
+from hsface.io.options import Hints
+from hsface.io.storage import allocate
+from hsface.io.wavelengths import Wavelengths, from_names, to_nm
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPageSeries
+
+SUFFIXES = (".tif", ".tiff", ".btf")
+_GREY = 1  # the photometric tag's value for plain measurements
+_FULL_SCALE = {"uint8": 255, "uint16": 65535}
+
+
+def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube:
+    """The largest image or stack of the file, without its thumbnails."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        stack = _largest(file)
+        first, page = stack[0], stack[0].keyframe
+        check_expansion((len(stack), *first.shape), first.dtype.itemsize, file.filehandle.size)
+        check_expansion(page.chunks, first.dtype.itemsize, file.filehandle.size)
+        told = hints.band_axis or (hints.wavelengths is not None and len(hints.wavelengths) > 1)
+        wavelengths, notes = _gdal_wavelengths(file.gdal_metadata)
+        if _is_picture(stack) and not (told or colours_are_bands or wavelengths is not None):
+            return read_photograph(path)
+        data = _values(path, stack)
+        if data.ndim == 3 and first.axes.startswith("YX") and len(stack) == 1:
+            data = np.moveaxis(data, 2, 0)
+        elif data.ndim != 3 or "Q" in first.axes:
+            # Axes named Q are a bare array that was saved as it was.
+            data, assumed = bands_first(data, hints, "first")
+            notes += assumed
+        nodata = page.tags.valueof("GDAL_NODATA")
+    ignore_value = None if nodata is None else float(nodata)
+    full_scale = _FULL_SCALE.get(data.dtype.name) if len(data) == 1 else None
+    return Cube(data, wavelengths, (), ignore_value, notes, full_scale)
+
+
+def has_bands(path: Path) -> bool:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        stack = _largest(file)
+        return not _is_picture(stack) and (len(stack) > 1 or stack[0].ndim > 2)
+
+
+def is_picture(path: Path) -> bool:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        return _is_picture(_largest(file))
+
+
+def _largest(file: "TiffFile") -> list["TiffPageSeries"]:
+    if not file.series:
+        raise ValueError("it is damaged, and holds no image")
+    shape = max(file.series, key=lambda series: series.size).shape
+    stack = [series for series in file.series if series.shape == shape]
+    if len(stack) > 1 and len(shape) > 2:
+        raise ValueError(f"it holds {len(stack)} images of {sides(shape)}, not one cube")
+    if len({series.dtype for series in stack}) > 1:
+        raise ValueError("its pages hold different types of number")
+    return stack
+
+
+def _is_picture(stack: list["TiffPageSeries"]) -> bool:
+    """Whether it is one image with colours, transparency or a rotation, which Pillow undoes."""
+    series, page = stack[0], stack[0].keyframe
+    if len(stack) > 1 or series.axes not in ("YX", "YXS") or page.samplesperpixel > 4:
+        return False
+    if series.ndim == 2:
+        return bool(page.photometric != _GREY or page.tags.valueof("Orientation", 1) != 1)
+    coloured = page.photometric != _GREY or (series.shape[2] == 2 and any(page.extrasamples))
+    return bool(coloured and series.dtype.kind == "u" and all(page.extrasamples))
+
+
+def _values(path: Path, stack: list["TiffPageSeries"]) -> NDArray[Any]:
+    first = stack[0]
+    if len(stack) == 1 and first.dataoffset is not None and first.keyframe.is_memmappable:
+        needed, size = first.dataoffset + first.nbytes, path.stat().st_size
+        if size < needed:
+            raise ValueError(f"it is cut off: it describes {needed:,} bytes, but has {size:,}")
+        dtype = first.dtype.newbyteorder(first.keyframe.parent.byteorder)
+        return np.memmap(str(path), dtype, "r", first.dataoffset, first.shape)
+    data = allocate((len(stack), *first.shape), first.dtype)
+    for series, slot in zip(stack, data, strict=True):
+        series.asarray(out=slot)
+    return data if len(stack) > 1 else data[0]
+
+
+def _gdal_wavelengths(xml: str | None) -> tuple[Wavelengths | None, tuple[str, ...]]:
+    if not xml:
+        return None, ()
+    from xml.etree import ElementTree
+
+    items: dict[str, list[str]] = {}
+    for item in sorted(ElementTree.fromstring(xml), key=lambda item: int(item.get("sample", 0))):
+        if "sample" in item.attrib or item.get("name", "").lower() == "wavelength_units":
+            items.setdefault(item.get("name", "").lower(), []).append(item.text or "")
+    if "wavelength" in items:
+        units = items.get("wavelength_units", [""])[0]
+        return to_nm([float(text) for text in items["wavelength"]], units)
+    return from_names(items.get("description", [])), ()

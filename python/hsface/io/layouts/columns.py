@@ -1,0 +1,34 @@
+"""The columns that manifests and tables of spectra share."""
+
+from collections.abc import Sequence
+
+from hsface.io.text import Row
+
+LABEL = (
+    "label", "labels", "person", "personid", "personname", "subject", "subjectid", "identity",
+    "class", "classname", "name", "target", "id",
+)  # fmt: skip
+GROUP = ("group", "groups", "groupid", "session")
+
+
+def checked_names(names: list[str], lines: Sequence[int], what: str) -> list[str]:
+    """Refuse a gap, and names that differ by case or spaces alone: one person, or two?"""
+    if any(names) and not all(names):
+        raise ValueError(f"line {lines[names.index('')]} has no {what}")
+    seen: dict[str, str] = {}
+    for name in dict.fromkeys(names):
+        other = seen.setdefault(" ".join(name.casefold().split()), name)
+        if other != name:
+            raise ValueError(
+                f"the {what}s {other!r} and {name!r} differ only in case or spaces: "
+                "spell them alike if they are one, or further apart if they are two"
+            )
+    return names
+
+
+def check_width(row: Row, header: Row) -> None:
+    if len(row.cells) > len(header.cells):
+        raise ValueError(
+            f"line {row.line} has {len(row.cells)} cells, and the header {len(header.cells)}: "
+            "a cell that holds the separator needs quotes"
+        )

@@ -1,0 +1,130 @@
+"""Sets whose folders or file names tell who is who."""
+
+import re
+from pathlib import Path
+
+from hsface.io.bands import UWA_SESSION, band_files, is_uwa, named_as_bands
+from hsface.io.errors import Reading
+from hsface.io.files import Listing, list_folder, samples_in
+from hsface.io.formats.arrays import POLYU
+from hsface.io.layouts.samples import Found, Sample
+from hsface.io.text import tidy
+
+LAYOUTS = ("people", "bands", "uwa", "polyu", "yale")
+_NAMED = {"yale": re.compile(r"(subject\d\d)[._]?[a-z].*", re.IGNORECASE), "polyu": POLYU}
+
+
+def find_people(root: Path, layout: str | None) -> Found:
+    """The labelled samples under `root`."""
+    walk, listing = _Walk(layout), list_folder(root)
+    if not walk.by_file_name(listing):
+        for path in listing.cubes + listing.images:
+            listing.skipped[path] = "not in a person's folder"
+        walk.people(listing)
+    return walk.found
+
+
+def find_samples(path: Path, layout: str | None) -> Found:
+    """A file, a folder of bands, or all that a folder holds, with labels where there are any."""
+    walk = _Walk(layout)
+    if not path.is_dir():
+        walk.found.samples.append(Sample(path))
+        return walk.found
+    listing = list_folder(path)
+    if walk.as_bands(listing, "") or walk.by_file_name(listing):
+        return walk.found
+    walk.files(listing, "")
+    walk.people(listing, bands_are_people=False)
+    return walk.found
+
+
+def is_band_folder(listing: Listing, layout: str | None) -> bool:
+    if layout == "people" or not listing.images:
+        return False
+    told = layout in ("bands", "uwa") and not (listing.folders or listing.cubes)
+    return told or is_uwa(listing) or named_as_bands(listing)
+
+
+class _Walk:
+    """Collects samples, and settles the layout from what it meets unless one was given."""
+
+    def __init__(self, layout: str | None) -> None:
+        self.forced = layout
+        self.found = Found(layout or "people")
+
+    def by_file_name(self, root: Listing) -> bool:
+        """Take the Yale or PolyU files of `root`, if that is what it holds."""
+        for layout, pattern in _NAMED.items():
+            if self.forced not in (None, layout):
+                continue
+            listings = [root]
+            if layout == "polyu" and not root.cubes and self._poses(root):
+                listings += map(list_folder, root.folders)
+            files = [path for listing in listings for path in listing.cubes + listing.images]
+            names = {path: match[1] for path in files if (match := pattern.fullmatch(path.name))}
+            if self.forced or len(names) > len(files) / 2:
+                self.found.layout = layout
+                self.found.samples += [Sample(path, name.lower()) for path, name in names.items()]
+                others = files + [
+                    path for listing in listings[1:] or listings for path in listing.folders
+                ]
+                for listing in listings:
+                    self.found.skipped |= listing.skipped
+                for path in others:
+                    if path not in names:
+                        self.found.skipped[path] = f"not named as the {layout} layout's files are"
+                return True
+        return False
+
+    def people(self, root: Listing, bands_are_people: bool = True) -> None:
+        """Take each folder of `root` as a person, or as a UWA session of people."""
+        self.found.skipped |= root.skipped
+        for folder in root.folders:
+            listing, label = list_folder(folder), tidy(folder.name)
+            if self.forced in (None, "uwa") and UWA_SESSION.fullmatch(folder.name):
+                stray = listing.cubes + listing.images
+                listing.skipped |= dict.fromkeys(stray, "not in a person's folder")
+                self.people(listing)
+            elif not self.as_bands(listing, label if bands_are_people or is_uwa(listing) else ""):
+                self._person(listing, label)
+
+    def files(self, listing: Listing, label: str) -> None:
+        self.found.samples += [Sample(path, label) for path in samples_in(listing)]
+        self.found.skipped |= listing.skipped
+
+    def as_bands(self, listing: Listing, label: str) -> bool:
+        """Take the folder as one cube, if its names or the layout say that it is one."""
+        if not is_band_folder(listing, self.forced):
+            return False
+        with Reading(listing.folder):
+            band_files(listing)
+        self.found.layout = self.forced or ("uwa" if is_uwa(listing) else "bands")
+        self.found.samples.append(Sample(listing.folder, label, bands=listing))
+        self.found.skipped |= listing.skipped
+        self.found.skipped |= dict.fromkeys(listing.cubes + listing.folders, "not one of the bands")
+        return True
+
+    def _person(self, listing: Listing, label: str) -> None:
+        if not (listing.images or listing.cubes or listing.folders or listing.skipped):
+            self.found.skipped[listing.folder] = "an empty folder"
+        shots = [
+            shot for shot in map(list_folder, listing.folders) if not self.as_bands(shot, label)
+        ]
+        for shot in shots:
+            reason = "a folder inside a person's; the layout option `bands` reads it as one cube"
+            self.found.skipped[shot.folder] = (
+                reason if shot.images else "a folder inside a person's"
+            )
+        if len(shots) < len(listing.folders) and not listing.cubes:
+            previews = dict.fromkeys(listing.images, "a picture beside cubes, taken for a preview")
+            self.found.skipped |= listing.skipped | previews
+        else:
+            self.files(listing, label)
+
+    def _poses(self, root: Listing) -> bool:
+        """Whether the folders hold PolyU files of several people each, and so are not people."""
+        return self.forced == "polyu" or any(
+            len({match[1] for path in folder.iterdir() if (match := POLYU.fullmatch(path.name))})
+            > 1
+            for folder in root.folders[:3]
+        )

@@ -1,0 +1,126 @@
+"""A table of files: path, label, and perhaps a group and a face box."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from hsface.io.layouts.columns import GROUP, LABEL, check_width, checked_names
+from hsface.io.layouts.samples import Box, Found, Sample
+from hsface.io.text import Row, Table, decimal_mark, find_column, heading, number, tidy
+
+_PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "cube", "photo")
+_CORNER = (("left", "x", "x1", "xmin", "boxx"), ("top", "y", "y1", "ymin", "boxy"))
+_FAR_CORNER = (("right", "x2", "xmax"), ("bottom", "y2", "ymax"))
+_EXTENT = (("width", "w", "boxwidth", "boxw"), ("height", "h", "boxheight", "boxh"))
+
+
+def manifest_header(table: Table) -> Row | None:
+    """The first row that names a column of paths, and one of labels if any row does."""
+    first = None
+    for row in table.head():
+        keys = {heading(cell) for cell in row.cells}
+        if keys.intersection(_PATH):
+            if keys.intersection(LABEL):
+                return row
+            first = first or row
+    return first
+
+
+def read_manifest(path: Path, table: Table, header: Row) -> Found:
+    """The samples that the table lists. Its paths start from its own folder."""
+    rows = [row for row in table.rows(header.line) if row.cells != header.cells]
+    if not rows:
+        raise ValueError("it lists no files below its header")
+    for row in rows:
+        check_width(row, header)
+    labels, groups = _names(header, rows, LABEL), _names(header, rows, GROUP)
+    column, spellings = find_column(header, _PATH), cache(_spellings)
+    found, seen = Found("manifest"), dict[tuple[int, int, Box | None], tuple[int, str]]()
+    for row, label, group, box in zip(
+        rows, labels, groups, _boxes(table, header, rows), strict=True
+    ):
+        file = _locate(path.parent, row, row.cell(column), spellings)
+        status = file.stat()
+        line, first_label = seen.setdefault((status.st_dev, status.st_ino, box), (row.line, label))
+        if line == row.line:
+            found.samples.append(Sample(file, label, group, box))
+        elif first_label == label:
+            found.skipped[file] = f"listed again on line {row.line}, and read once"
+        else:
+            raise ValueError(f"lines {line} and {row.line} give {file.name} different labels")
+    return found
+
+
+def _names(header: Row, rows: list[Row], headings: tuple[str, ...]) -> list[str]:
+    column = find_column(header, headings)
+    return checked_names(
+        [row.cell(column) for row in rows], [row.line for row in rows], headings[0]
+    )
+
+
+def _locate(
+    folder: Path, row: Row, text: str, spellings: Callable[[Path], dict[str, list[str]]]
+) -> Path:
+    """The file that Windows would find: backslashes part folders, and case does not matter."""
+    if not text:
+        raise ValueError(f"line {row.line} has no path")
+    written = folder / os.path.expanduser(text.replace("\\", "/"))
+    if written.is_file() or written.is_dir():
+        return written
+    path = Path(written.anchor)
+    for part in written.relative_to(path).parts:
+        matches = [part] if (path / part).exists() else spellings(path).get(part.casefold(), [])
+        if len(matches) != 1:
+            break
+        path /= matches[0]
+    else:
+        if path.is_file() or path.is_dir():
+            return path
+    raise ValueError(
+        f"line {row.line} names {text}, but there is no file {written} "
+        "(paths start from the manifest's folder)"
+    )
+
+
+def _spellings(folder: Path) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for name in os.listdir(folder) if folder.is_dir() else ():
+        names.setdefault(tidy(name).casefold(), []).append(name)
+    return names
+
+
+def _boxes(table: Table, header: Row, rows: list[Row]) -> list[Box | None]:
+    corner, far, extent = (
+        [find_column(header, names) for names in pair] for pair in (_CORNER, _FAR_CORNER, _EXTENT)
+    )
+    # A width and a height alone are the image's.
+    if corner == far == [None, None] and find_column(header, ("box", "bbox", "facebox")) is None:
+        return [None] * len(rows)
+    by_extent = None in far
+    columns = corner + (extent if by_extent else far)
+    if None in columns:
+        raise ValueError(
+            "a face box needs the columns x, y, width, height or left, top, right, bottom"
+        )
+    cells = [[row.cell(column) for column in columns] for row in rows]
+    decimal = decimal_mark([cell for box in cells for cell in box], table.delimiter)
+    boxes = []
+    for row, box in zip(rows, cells, strict=True):
+        try:
+            boxes.append(
+                _box([number(cell, decimal) for cell in box], by_extent) if any(box) else None
+            )
+        except ValueError as error:
+            raise ValueError(f"in the face box on line {row.line}, {error}") from error
+    return boxes
+
+
+def _box(values: list[float], by_extent: bool) -> Box:
+    left, top, right, bottom = values
+    if by_extent:
+        right, bottom = left + right, top + bottom
+    if not (all(map(math.isfinite, values)) and right - left > 1 and bottom - top > 1):
+        raise ValueError("the width and the height must be above 1: boxes are in pixels")
+    return round(left), round(top), round(right), round(bottom)

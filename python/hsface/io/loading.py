@@ -1,0 +1,181 @@
+"""The two ways in: a labelled set, and loose samples."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hsface.io.dataset import Dataset
+from hsface.io.errors import Reading
+from hsface.io.files import list_folder
+from hsface.io.formats import envi, variables
+from hsface.io.layouts import folders
+from hsface.io.layouts.archive import holds_a_set, read_archive
+from hsface.io.layouts.manifest import manifest_header, read_manifest
+from hsface.io.layouts.samples import Found, read_samples
+from hsface.io.layouts.scene import read_scene
+from hsface.io.layouts.spectra import read_spectra, spectra_header
+from hsface.io.layouts.whole import finish_set
+from hsface.io.options import LAYOUTS, PathLike, Progress, Sizing, Values
+from hsface.io.reader import Reader, existing
+from hsface.io.text import TABLE_SUFFIXES, Table
+
+
+def load_dataset(
+    path: PathLike,
+    *,
+    layout: str | None = None,
+    max_side: int | None = None,
+    size: tuple[int, int] | None = None,
+    wavelengths: Values | None = None,
+    white: Values | None = None,
+    dark: Values | None = None,
+    variable: str | None = None,
+    band_axis: str | None = None,
+    label_map: Values | None = None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """Read a labelled set as one finite float32 array, which maps a private file when large.
+
+    `path` is a folder of people, a UWA, PolyU or Yale folder, a manifest, a table of spectra, an
+    NPZ or MAT set, or a scene with a `label_map`. `layout`, one of `LAYOUTS`, overrides the guess.
+    Images above `max_side` shrink by a whole factor, and all then take the commonest size, or
+    `size` (H, W). `progress(done, total)` follows the reading. The rest is as for `read_cube`.
+    Raises FileNotFoundError, or ValueError naming the file and the cause.
+    """
+    reader = Reader(wavelengths, white, dark, variable, band_axis)
+    loader = _Loader(layout, reader, Sizing(max_side, size), label_map, progress)
+    root = existing(path)
+    if label_map is None and root.is_dir():
+        found = folders.find_people(root, loader.folder_layout(root))
+        advice = f"It needs one folder per person, as in {root / 'NAME' / '1.jpg'}, or a manifest."
+        return loader.samples(found, str(root), advice)
+    data = loader.one_file(root)
+    if data.labels[0] == "":
+        raise ValueError(f"{root} has no labels: it needs a column `label` or an array `labels`")
+    return data
+
+
+def load_samples(
+    paths: PathLike | Iterable[PathLike],
+    *,
+    layout: str | None = None,
+    max_side: int | None = None,
+    size: tuple[int, int] | None = None,
+    wavelengths: Values | None = None,
+    white: Values | None = None,
+    dark: Values | None = None,
+    variable: str | None = None,
+    band_axis: str | None = None,
+    label_map: Values | None = None,
+    progress: Progress | None = None,
+) -> Dataset:
+    """Read files, folders of bands, folders of either, or one set, in the order given.
+
+    As `load_dataset`, but a sample needs no label, and then has "".
+    """
+    reader = Reader(wavelengths, white, dark, variable, band_axis)
+    loader = _Loader(layout, reader, Sizing(max_side, size), label_map, progress)
+    names = [paths] if isinstance(paths, str | os.PathLike) else paths
+    given = [existing(name) for name in names]
+    if sets := [path for path in given if label_map is not None or _is_set(path, layout)]:
+        if len(given) > 1:
+            raise ValueError(f"{sets[0]} is a whole set, so give it alone")
+        return loader.one_file(sets[0])
+    found, headers = Found(layout or "people"), set(given)
+    for path in given:
+        # A shell's `*` names each ENVI cube twice.
+        if path.suffix.lower() in envi.RAW_SUFFIXES and envi.header_beside(path) in headers:
+            continue
+        part = folders.find_samples(path, loader.folder_layout(path))
+        found.samples += part.samples
+        found.skipped |= part.skipped
+        found.layout = found.layout if part.layout == "people" else part.layout
+    return loader.samples(found, ", ".join(map(str, given)) or "an empty list", "")
+
+
+def is_one_cube(path: PathLike, layout: str | None = None) -> bool:
+    """Whether `path` is for `read_cube`, a file or a folder of bands, and not a set."""
+    found = existing(path)
+    if not found.is_dir():
+        return not _is_set(found, layout)
+    return folders.is_band_folder(list_folder(found), layout)
+
+
+def _is_set(path: Path, layout: str | None) -> bool:
+    """Whether it is one file that holds or lists many samples."""
+    suffix = path.suffix.lower()
+    if layout in ("manifest", "spectra", "arrays") or suffix in TABLE_SUFFIXES:
+        return not path.is_dir()
+    with Reading(path):
+        return suffix in (".npz", ".mat") and path.is_file() and holds_a_set(path)
+
+
+@dataclass
+class _Loader:
+    layout: str | None
+    reader: Reader
+    sizing: Sizing
+    label_map: Values | None
+    progress: Progress | None
+
+    def __post_init__(self) -> None:
+        if self.layout not in (None, *LAYOUTS):
+            raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {self.layout!r}")
+        if self.layout is not None and (self.layout == "scene") != (self.label_map is not None):
+            raise ValueError("the layout `scene` and the label_map option go together")
+
+    def folder_layout(self, path: Path) -> str | None:
+        if self.layout not in (None, *folders.LAYOUTS):
+            raise ValueError(f"the layout `{self.layout}` is one file, but {path} is a folder")
+        return self.layout
+
+    def samples(self, found: Found, where: str, advice: str) -> Dataset:
+        for reference in self.reader.reference_paths:
+            reference = envi.header_beside(reference) or reference
+            for sample in [s for s in found.samples if s.path.name == reference.name]:
+                if sample.path.samefile(reference):
+                    found.samples.remove(sample)
+                    found.skipped[sample.path] = "a white or dark reference"
+        if not found.samples:
+            last = [f"Skipped {path}: {why}." for path, why in found.skipped.items()][-1:]
+            problem = f"found no photographs or cubes in {where}."
+            raise ValueError(" ".join([problem, *last, advice]).strip())
+        return read_samples(found, self.reader, self.sizing, self.progress)
+
+    def one_file(self, path: Path) -> Dataset:
+        if self.label_map is not None:
+            data = read_scene(self.reader.read(path), self.label_map)
+            return self._finished(data, "scene", path, Reader())
+        if self.layout in folders.LAYOUTS:
+            raise NotADirectoryError(f"{path} is a file, but layout `{self.layout}` is a folder")
+        if self.layout in ("manifest", "spectra") or path.suffix.lower() in TABLE_SUFFIXES:
+            return self._table(path)
+        if path.suffix.lower() not in variables.SUFFIXES:
+            raise NotADirectoryError(
+                f"{path} is a file, not a folder of people, a CSV table or an NPZ or MAT set. "
+                "If it is one scene, give the label_map option"
+            )
+        with Reading(path):
+            data = read_archive(path, self.reader.hints.variable)
+            return self._finished(data, "arrays", path, self.reader)
+
+    def _table(self, path: Path) -> Dataset:
+        with Reading(path):
+            table = Table(path)
+            spectra = None if self.layout == "manifest" else spectra_header(table)
+            # Columns such as x1 and x2 beside paths are a face box, not bands.
+            sure = self.layout == "spectra" or (spectra is not None and spectra.in_nm)
+            if not sure and (header := manifest_header(table)):
+                found = read_manifest(path, table, header)
+            elif spectra:
+                return self._finished(read_spectra(table, spectra), "spectra", path, self.reader)
+            else:
+                raise ValueError(
+                    "found no header with rows below it. Spectra need one such as label,400,410 "
+                    "or wavelength,ann,bob, and a manifest needs path,label"
+                )
+        return self.samples(found, str(path), "")
+
+    def _finished(self, data: Dataset, layout: str, path: Path, reader: Reader) -> Dataset:
+        return replace(finish_set(data, path, reader, self.sizing, self.progress), layout=layout)

@@ -1,0 +1,113 @@
+"""Wavelengths in nm, from a file's numbers, from names or from an option."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hsface.io.errors import Reading
+from hsface.io.limits import MAX_BANDS
+from hsface.io.text import Table, decimal_mark, number
+
+Wavelengths = NDArray[np.float64]
+_UNITS = {
+    r"nm|nanomet\w+": 1.0,
+    r"[uµμ]m|micromet\w+|microns?": 1e3,
+    r"mm|millimet\w+": 1e6,
+    r"m|met(er|re)s?": 1e9,
+    r"angstroms?": 0.1,
+}
+_IN_NAME = re.compile(r"(\d+(?:[.,]\d+)?)[ _]?(nm|nanomet[a-z]+|[uµμ]m|micromet[a-z]+)(?![a-z])")
+
+
+def to_nm(values: ArrayLike, units: str = "") -> tuple[Wavelengths | None, tuple[str, ...]]:
+    """The wavelengths, or None if these are band numbers, and a note if units were assumed.
+
+    `units` is any text that may name them, such as "Wavelength (µm)".
+    """
+    array, units = np.asarray(values, np.float64).ravel(), units.lower()
+    if "index" in units:
+        return None, ()
+    scale = next((nm for word, nm in _UNITS.items() if re.search(rf"\b({word})\b", units)), None)
+    if scale is None and array.min() < 100 and (array == array.round()).all():
+        return None, ("Bands are numbered, and have no wavelengths.",)
+    if not (np.isfinite(array) & (array > 0)).all():
+        raise ValueError("wavelengths must be positive numbers")
+    if re.search(r"wavenumber|cm\^?-1|1/cm", units):
+        return 1e7 / array, ()
+    if scale is None and array.max() < 100:
+        return (array * 1e3).round(4), ("Wavelengths below 100 were taken as micrometres.",)
+    return (array if scale in (None, 1) else (array * scale).round(4)), ()
+
+
+def from_names(names: Sequence[str]) -> Wavelengths | None:
+    """The wavelengths in names such as `face_450nm`, if each has its own."""
+    found = []
+    for name in names:
+        if not (match := _IN_NAME.search(name.lower())):
+            return None
+        found.append(float(match[1].replace(",", ".")) * (1 if match[2][0] == "n" else 1e3))
+    return np.round(found, 4) if found and len(set(found)) == len(found) else None
+
+
+def from_option(option: ArrayLike | os.PathLike[str]) -> Wavelengths:
+    """Numbers, text such as "450,550" or "400:720:10", or a file that lists them."""
+    units = ""
+    if isinstance(option, str | os.PathLike):
+        if os.path.isfile(path := Path(option).expanduser()):
+            with Reading(path):
+                option, units = _from_file(path)
+        else:
+            option = _from_text(str(option))
+    values = np.asarray(option, np.float64).ravel()
+    if not values.size or not (np.isfinite(values) & (values > 0)).all():
+        raise ValueError("the wavelengths option needs positive numbers, in nm")
+    nm, _ = to_nm(values, units)
+    return values if nm is None else nm
+
+
+def same(first: Wavelengths | None, second: Wavelengths | None) -> bool:
+    """Whether two lists agree, band by band, to half a nm or a quarter of their spacing."""
+    if first is None or second is None or first.shape != second.shape:
+        return first is second
+    worst = np.abs(first - second).max()
+    return bool(worst == 0 or worst <= min(0.5, np.median(np.abs(np.diff(first, append=0))) / 4))
+
+
+def _from_text(text: str) -> ArrayLike:
+    bare = re.sub(r"nm|[\[\]{}()]", "", text.lower()).strip(" ,;")
+    try:
+        if ":" not in bare:
+            if ";" in bare:
+                bare = bare.replace(",", ".")
+            return [float(part) for part in re.split(r"[,;\s]+", bare)]
+        first, last, step = map(float, bare.split(":"))
+        steps = (last - first) / step
+        if 0 <= steps < MAX_BANDS and abs(steps - round(steps)) < 1e-6:
+            return np.linspace(first, last, round(steps) + 1)
+    except (ValueError, ZeroDivisionError):
+        pass
+    raise ValueError(
+        f"the wavelengths option, {text!r}, is not a file, a list such as 450,550,650, "
+        "or FIRST:LAST:STEP in whole steps such as 400:720:10"
+    )
+
+
+def _from_file(path: Path) -> tuple[ArrayLike, str]:
+    if path.suffix.lower() == ".npy":
+        return np.load(path, mmap_mode="r"), ""
+    table = Table(path)
+    rows = list(table.rows())
+    start = next((n for n, row in enumerate(rows) if re.match(r"\d[\d.,e+ ]*$", row.cells[-1])), 0)
+    title = " ".join(rows[start - 1].cells) if start else ""
+    if len(rows) - start == 1:
+        cells = rows[start].cells
+    elif rows and all(len(row.cells) == 1 for row in rows[start:]):
+        cells = [row.cells[0] for row in rows[start:]]
+    else:
+        raise ValueError("it needs wavelengths alone, in one row or one column with decimal points")
+    decimal = decimal_mark(cells, table.delimiter)
+    return [number(cell, decimal) for cell in cells], title

@@ -1,5 +1,8 @@
 """Exact kernels for sparse band selection and representation-based recognition."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from hsface_kernels import reference
 from hsface_kernels._storage import FileFormat
 from hsface_kernels.distance import gaussian_kernel, kernel_distance, squared_distance
@@ -9,12 +12,18 @@ from hsface_kernels.prox import group_lasso, group_norms, group_prox, group_prox
 from hsface_kernels.ridge import represent, ridge_solve
 from hsface_kernels.search import nearest
 
+if TYPE_CHECKING:
+    from hsface_kernels.ranks import Ranks
+    from hsface_kernels.sharded import ShardedGallery
+
 __version__ = "0.1.0"
 
 __all__ = [
     "FileFormat",
     "Gallery",
     "GroupLassoAdam",
+    "Ranks",
+    "ShardedGallery",
     "gaussian_kernel",
     "group_lasso",
     "group_norms",
@@ -27,3 +36,12 @@ __all__ = [
     "ridge_solve",
     "squared_distance",
 ]
+
+# Imported on first use, so that a program of one process does not pay for them.
+_LAZY = {"Ranks": "ranks", "ShardedGallery": "sharded"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

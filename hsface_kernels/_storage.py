@@ -1,6 +1,7 @@
 """Versioned safetensors files, for galleries and for whatever is built on the ops."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -65,8 +66,13 @@ class FileFormat(NamedTuple):
 def replacing(path: FilePath) -> Iterator[Path]:
     """A private draft, which takes the place of `path` if the block ends well."""
     target = Path(path).resolve()
+    if target.is_dir():  # known now, not after hours of writing
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
     with contextlib.ExitStack() as stack:
-        draft = _private_folder(target, stack) / "draft"
+        with without_stale_drafts(target) as prefix:
+            folder = stack.enter_context(tempfile.TemporaryDirectory("", prefix, target.parent))
+            fcntl.flock(stack.enter_context(_opened(Path(folder))), fcntl.LOCK_EX)
+        draft = Path(folder, "draft")
         draft.touch(0o600)
         yield draft
         draft.chmod(0o600)
@@ -77,22 +83,24 @@ def replacing(path: FilePath) -> Iterator[Path]:
         os.fsync(descriptor)
 
 
-def _private_folder(target: Path, stack: contextlib.ExitStack) -> Path:
-    """A folder that lasts as long as the stack. Those that killed writers left are deleted.
+@contextlib.contextmanager
+def without_stale_drafts(target: Path) -> Iterator[str]:
+    """Delete the drafts that killed writers left for `target`. Gives the prefix of their folders.
 
-    A writer holds a lock on its folder, and the system frees a dead process's locks.
+    A writer holds a lock on its folder, and the system frees a dead process's locks. No other
+    sweep runs during the block, so a new folder can be made and locked there.
     """
     prefix = f".draft-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     with _opened(target.parent) as parent:
-        fcntl.flock(parent, fcntl.LOCK_EX)  # or a new folder could be swept before it is locked
-        for old in target.parent.glob(f"{prefix}*"):
-            with contextlib.suppress(OSError), _opened(old) as descriptor:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(old)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory("", prefix, target.parent)))
-        fcntl.flock(stack.enter_context(_opened(folder)), fcntl.LOCK_EX)
-        fcntl.flock(parent, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
-    return folder
+        fcntl.flock(parent, fcntl.LOCK_EX)
+        try:
+            for old in target.parent.glob(f"{prefix}*"):
+                with contextlib.suppress(OSError), _opened(old) as descriptor:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shutil.rmtree(old)
+            yield prefix
+        finally:
+            fcntl.flock(parent, fcntl.LOCK_UN)  # closing is not enough if another thread forked
 
 
 @contextlib.contextmanager

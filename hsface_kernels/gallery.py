@@ -13,7 +13,7 @@ from torch import Tensor
 from hsface_kernels._arrays import Array, like, to_matrix
 from hsface_kernels._checks import comparable, finite_rows, row_indices
 from hsface_kernels._memory import allocate, piece_rows
-from hsface_kernels._storage import FilePath
+from hsface_kernels._storage import FilePath, without_stale_drafts
 from hsface_kernels.backends import Packed, backend_for
 from hsface_kernels.bounds import Frame, fit_frame
 from hsface_kernels.search import checked_request, search_rows
@@ -123,6 +123,12 @@ class Gallery:
         from hsface_kernels._gallery_file import write
 
         write(path, pieces, {} if metadata is None else metadata)
+
+    @staticmethod
+    def discard_drafts(path: FilePath) -> None:
+        """Delete what killed saves to this path left behind, as every save does first."""
+        with without_stale_drafts(Path(path).resolve()):
+            pass
 
     @classmethod
     def open(

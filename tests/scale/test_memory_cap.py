@@ -1,0 +1,95 @@
+"""Galleries under RLIMIT_DATA, which caps all the private writable memory of a process."""
+
+import re
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import hsface_kernels as hk
+from ops.contract import assert_same
+from scale.ranks import in_process
+
+WIDTH, PIECE, HEADROOM = 512, 2048, 64 << 20
+
+
+class Sums:
+    """Piece p holds base + shifts[p]. All are small integers, so products give exact distances."""
+
+    def __init__(self, size):
+        rng = np.random.default_rng(0)
+        self.base = rng.integers(-50, 50, (PIECE, WIDTH)).astype(np.float32)
+        count = -(-size // self.base.nbytes)
+        self.shifts = rng.integers(-50, 50, (count, WIDTH)).astype(np.float32)
+        near_both_ends = self.base[[0, -1]] + self.shifts[[0, -1]] + 1
+        self.queries = np.concatenate([near_both_ends, self.base[:2] - self.shifts[:2]])
+
+    def pieces(self):
+        return (self.base + shift for shift in self.shifts)
+
+    def nearest(self, k):
+        base, found = self.base.astype(float), []
+        for query in self.queries:
+            moved = self.shifts.astype(float) - query
+            squares = (moved**2).sum(1)[:, None] + 2 * moved @ base.T + (base**2).sum(1)
+            indices = np.argsort(squares, axis=None, kind="stable")[:k].copy()
+            found.append((squares.flat[indices].astype(np.float32), indices))
+        return tuple(map(np.stack, zip(*found, strict=True)))
+
+
+def own_memory():
+    return 1024 * int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def cap_memory(cap):
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    with pytest.raises(MemoryError):
+        np.empty(cap - own_memory() + (64 << 20), np.uint8)
+
+
+def write_open_and_search(path):
+    torch.set_num_threads(1)
+    cap = own_memory() + 2 * HEADROOM
+    data = Sums(4 * cap)
+    expected = data.nearest(10)
+    cap_memory(cap)
+    hk.Gallery.write(path, data.pieces())
+    gallery = hk.Gallery.open(path)
+    assert 4 * WIDTH * len(gallery) >= 4 * cap
+    assert_same(gallery.search(data.queries, 10), expected)
+
+
+def grow_and_shrink(path):
+    torch.set_num_threads(1)
+    data = Sums(4 * HEADROOM)
+    distances, indices = data.nearest(11)
+    cap_memory(own_memory() + HEADROOM)
+    hk.Gallery(data.base[:0]).save(path)
+    gallery = hk.Gallery.open(path)
+    for number, piece in enumerate(data.pieces()):
+        gallery.add(piece)
+        if number % 24 == 23:
+            gallery.save(path)
+            gallery = hk.Gallery.open(path)
+    assert_same(gallery.search(data.queries, 11), (distances, indices))
+    gallery.remove([indices[0, 0]])
+    gallery.save(path)
+    found = hk.Gallery.open(path, verify=True).search(data.queries[:1], 10)
+    assert_same(found, (distances[:1, 1:], indices[:1, 1:] - (indices[:1, 1:] > indices[0, 0])))
+
+
+@pytest.fixture
+def path(tmp_path):
+    yield tmp_path / "gallery"
+    (tmp_path / "gallery").unlink(missing_ok=True)  # pytest keeps its folders for a few runs
+
+
+@pytest.mark.large
+def test_a_gallery_four_times_the_cap_is_written_opened_and_searched(path):
+    assert in_process(write_open_and_search, path) == 0
+
+
+def test_open_add_remove_and_save_need_little_memory(path):
+    assert in_process(grow_and_shrink, path) == 0

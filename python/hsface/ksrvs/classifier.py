@@ -168,17 +168,15 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _enrol(self, recipe: Recipe, vectors: Floats, codes: Integers) -> None:
         rows = torch.from_numpy(recipe.gallery_rows(vectors, draw_seed(self.random_state)))
-        classes = torch.from_numpy(codes.repeat(recipe.copies))
-        self.gallery_, classes = self._gallery(rows.to(self.device), classes.to(self.device))
+        classes = torch.from_numpy(codes.repeat(recipe.copies)).to(self.device)
+        self.gallery_: Any = hk.Gallery(rows.to(self.device))
         count = self.n_neighbors or _NEIGHBOURS[recipe.features]
         mu = _MU if self.mu is None else self.mu
-        self._matcher = Matcher(self.gallery_, classes, recipe.copies, count, mu)
-        self._calibration = Calibration(self._matcher)
+        self._match_with(Matcher(self.gallery_, classes, recipe.copies, count, mu))
         self._recipe, self.features_, self.virtual_ = recipe, recipe.features, recipe.virtual
 
-    def _gallery(self, rows: Tensor, classes: Tensor) -> tuple[Any, Tensor]:
-        """The gallery to search, and each of its rows' index into `classes_`."""
-        return hk.Gallery(rows), classes
+    def _match_with(self, matcher: Matcher) -> None:
+        self._matcher, self._calibration = matcher, Calibration(matcher)
 
     def _batches(self, X: ArrayLike) -> Iterator[tuple[Tensor, int]]:
         """Unit vectors of the probes, a bounded number at a time, with the first one's index."""

@@ -137,5 +137,5 @@ def to_unit_length_(rows: Floats) -> Floats:
 
 
 def _pieces(samples: NDArray[Any]) -> Iterator[slice]:
-    step = min(max(1, _PIECE_VALUES // samples[0].size), _MOST_PER_PIECE)
+    step = min(max(1, _PIECE_VALUES // math.prod(samples.shape[1:])), _MOST_PER_PIECE)
     return (slice(start, start + step) for start in range(0, len(samples), step))

@@ -86,7 +86,7 @@ def _as_strangers(matcher: Matcher, count: int) -> Tensor:
     for n in kept.unique().tolist():
         k = min(total, n + int(own_rows[kept == n].max()))
         for some in rows[kept == n].split(min(batch_size(k), 4096)):
-            probes = matcher.gallery.vectors[some]
+            probes = matcher.gallery.take(some)
             near = matcher.gallery.search(probes, k)[1]
             own = classes[near] == classes[some, None]
             others = near.gather(1, own.byte().argsort(dim=1, stable=True)[:, :n])

@@ -1,0 +1,173 @@
+"""The methods under comparison, their settings, and their answers on many splits."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hsface._estimator import Floats, Integers, draw_seed, usable_device
+from hsface.ksrvs import baselines
+from hsface.ksrvs.classifier import KSRVS
+from hsface.ksrvs.many_splits import LEAST_MU, SharedRows
+from hsface.ksrvs.protocol import Mask, Split
+from hsface.ksrvs.samples import Recipe
+
+# Up to this many samples, all their inner products are worth keeping (128 MB with noise copies).
+SMALL_SET = 2000
+# The baselines hold a few float64 matrices of gallery rows by gallery rows.
+_MOST_BASELINE_ROWS = 8000
+_VALUES_AT_ONCE = 2**24
+# With fewer splits than this, fitting each is quicker than preparing for all.
+_MANY_SPLITS = 30
+
+
+class _Kind(NamedTuple):
+    title: str
+    rows: str  # unit pixels with "noise" copies or "none"; "raw" values; or KSRVS's "own"
+    settings: Mapping[str, float | None]  # None leaves the choice to KSRVS
+    baseline: Callable[..., Tensor] | None = None
+
+
+METHODS = {
+    "default": _Kind("KSRVS, default", "own", {"n_neighbors": None, "mu": None}),
+    "paper": _Kind("KSRVS, paper", "noise", {"n_neighbors": 35, "mu": 0.01}),
+    "kbsrm": _Kind("KBSRM", "none", {"n_neighbors": 35, "mu": 0.01}),
+    "srmvs": _Kind("SRMVS", "noise", {"mu": 0.01}, baselines.srmvs),
+    "tptssr": _Kind("TPTSSR", "none", {"mu": 0.01}, baselines.tptssr),
+    "feature-space": _Kind(
+        "Feature space", "raw", {"mu": 0.01, "sigma": 1.0}, baselines.feature_space
+    ),
+    "crc-rls": _Kind("CRC_RLS", "none", {"mu": 0.001, "dimensions": 100}, baselines.crc_rls),
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    """A key of `METHODS`, with a value for each of its settings."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+    @property
+    def title(self) -> str:
+        """Its name and settings, for a table."""
+        given = [(key, value) for key, value in self.settings.items() if value is not None]
+        listed = ", ".join(f"{key.replace('n_neighbors', 'N')} {value:g}" for key, value in given)
+        return METHODS[self.name].title + (f" ({listed})" if listed else "")
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether no `KSRVS` can run it."""
+        return METHODS[self.name].baseline is not None
+
+    def classifier(self, seed: int, device: torch.device | str) -> KSRVS:
+        """The unfitted `KSRVS` of a method that is no baseline."""
+        rows = METHODS[self.name].rows
+        kind: dict[str, Any] = {} if rows == "own" else {"virtual": rows, "features": "pixels"}
+        return KSRVS(**self.settings, **kind, random_state=seed, device=device)
+
+
+def sweep(names: Sequence[str], **values: Sequence[float]) -> list[Method]:
+    """Each named method at every combination of the `values` of the settings that it has."""
+    if not names or any(name not in METHODS for name in names):
+        raise ValueError(f"methods must be among {', '.join(METHODS)}, not {list(names)}")
+    for setting, given in values.items():
+        if bad := [value for value in given if not 0 < value < math.inf]:
+            raise ValueError(f"{setting} must be positive and finite, not {bad[0]}")
+        if len(given) and not any(setting in METHODS[name].settings for name in names):
+            raise ValueError(f"{setting} has no effect on {', '.join(names)}")
+    methods = []
+    for name in dict.fromkeys(names):
+        usual = METHODS[name].settings
+        choices = [list(dict.fromkeys(values.get(key, ()))) or [usual[key]] for key in usual]
+        methods += [Method(name, dict(zip(usual, one, strict=True))) for one in product(*choices)]
+    return methods
+
+
+def in_chunks(mask: Mask, width: int) -> Iterator[Integers]:
+    """The indices of a mask, few enough at a time that rows of this width stay small."""
+    indices, step = np.flatnonzero(mask), max(_VALUES_AT_ONCE // width, 1)
+    return (indices[start : start + step] for start in range(0, len(indices), step))
+
+
+class Trials:
+    """Runs methods on splits of one set, and keeps the work that the splits have in common."""
+
+    def __init__(
+        self, samples: NDArray[Any], classes: Integers, seed: int, device: torch.device | str
+    ) -> None:
+        self._samples, self._classes = samples, classes
+        self._seed, self._device = seed, usable_device(device)
+        self._shared: dict[str, SharedRows] = {}
+        self._short: dict[str, Tensor] = {}
+
+    def answers(
+        self,
+        method: Method,
+        splits: Sequence[Split],
+        tick: Callable[[float], None] = lambda splits: None,
+    ) -> Iterator[Integers]:
+        """The class numbers given to each split's probes. `tick` is told of splits done."""
+        kind = METHODS[method.name]
+        share = len(splits) >= _MANY_SPLITS and len(self._samples) <= SMALL_SET
+        if share and not kind.baseline and kind.rows != "own" and method.settings["mu"] >= LEAST_MU:
+            if kind.rows not in self._shared:
+                self._shared[kind.rows] = SharedRows(self._rows(kind.rows), self._classes)
+            found = self._shared[kind.rows].answers(splits, **method.settings, tick=tick)
+            yield from (row[split.probes] for row, split in zip(found, splits, strict=True))
+            return
+        if share and kind.baseline and kind.rows not in self._short:
+            self._short[kind.rows] = _in_their_span(self._rows(kind.rows).double())
+        for split in splits:
+            yield self._baseline(method, split) if kind.baseline else self._fitted(method, split)
+            tick(1)
+
+    def _fitted(self, method: Method, split: Split) -> Integers:
+        model = method.classifier(self._seed, self._device)
+        model.fit(self._samples[split.gallery], self._classes[split.gallery])
+        chunks = in_chunks(split.probes, self._samples[0].size)
+        return np.concatenate([model.predict(self._samples[chunk]) for chunk in chunks])
+
+    def _baseline(self, method: Method, split: Split) -> Integers:
+        kind, enrolled = METHODS[method.name], np.flatnonzero(split.gallery)
+        assert kind.baseline
+        copies = 2 if kind.rows == "noise" else 1
+        classes = self._classes[enrolled].repeat(copies)
+        if len(classes) > _MOST_BASELINE_ROWS:
+            raise ValueError(
+                f"{kind.title} solves over the whole gallery, which may have "
+                f"{_MOST_BASELINE_ROWS} rows, but this one has {len(classes)}"
+            )
+        gallery, owners = self._chosen(kind.rows, enrolled), torch.from_numpy(classes)
+        answers = []
+        for chunk in in_chunks(split.probes, max(gallery.shape)):
+            probes = self._chosen(kind.rows, chunk)[::copies]
+            answers += [kind.baseline(gallery, owners.to(self._device), probes, **method.settings)]
+        return torch.cat(answers).numpy(force=True)
+
+    def _chosen(self, rows: str, indices: Integers) -> Tensor:
+        """`_rows` of some samples in float64, and shortened if all the samples have been."""
+        if (short := self._short.get(rows)) is None:
+            return self._rows(rows, indices).double()
+        return short.unflatten(0, (len(self._samples), -1))[indices].flatten(0, 1)
+
+    def _rows(self, rows: str, indices: Integers | slice = slice(None)) -> Tensor:
+        """The samples as they are, or as KSRVS stores pixels, each before its noise copy."""
+        samples = self._samples[indices]
+        if rows == "raw":
+            values: Floats = np.array(samples, np.float64).reshape(len(samples), -1)
+        else:
+            recipe = Recipe.chosen(samples.shape[1:], "pixels", rows)
+            values = recipe.gallery_rows(recipe.describe(samples), draw_seed(self._seed))
+        return torch.from_numpy(values).to(self._device)
+
+
+def _in_their_span(rows: Tensor) -> Tensor:
+    """The rows with the same inner products, in no more dimensions than there are rows."""
+    return torch.linalg.qr(rows.T, mode="r").R.T.contiguous() if len(rows) < rows.shape[1] else rows

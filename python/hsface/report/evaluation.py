@@ -1,0 +1,118 @@
+"""The report of `hsface evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from numpy.typing import NDArray
+
+from hsface.ksrvs.evaluation import Curves, Evaluation, Score
+from hsface.ksrvs.methods import METHODS
+from hsface.report.figures import chart, picture
+from hsface.report.page import render
+from hsface.report.text import counted
+
+_CONFUSIONS = 10
+
+
+def by_method(scores: Sequence[Score]) -> list[list[Score]]:
+    """The rows of the table: each method's scores, with `train` rising."""
+    return [list(row) for _, row in groupby(scores, lambda score: score.method)]
+
+
+def error_text(score: Score) -> str:
+    """The mean error in %, with its spread if there is one."""
+    return f"{100 * score.error:.2f}" + (f" ± {100 * score.spread:.2f}" * (score.splits > 1))
+
+
+def sampling_text(score: Score) -> str:
+    """The splits behind a score."""
+    if score.sampling == "first samples":
+        return "each person's first samples"
+    if score.sampling == "every combination":
+        return f"all {counted(score.splits, 'combination')}"
+    return counted(score.splits, score.sampling.removesuffix("s"))
+
+
+def answer(evaluation: Evaluation) -> tuple[str, str]:
+    """The first method's result with the most samples enrolled, and what it rests on."""
+    score = by_method(evaluation.scores)[0][-1]
+    return (
+        f"Error rate: {score.error:.2%} with {counted(score.train, 'sample')} enrolled per person",
+        f"{score.method.title}, on {sampling_text(score)}: "
+        f"{score.wrong:,} wrong of {counted(score.probes, 'probe')}.",
+    )
+
+
+def strangers_text(curves: Curves) -> str:
+    """One sentence on refusing strangers, at the supported rate nearest to 5%."""
+    if curves.open is None:
+        return "Too few people have probes to hold some out as strangers."
+    if not curves.open.calibration:
+        return "These galleries are too small to set a threshold for strangers."
+    asked, got, named = min(curves.open.calibration, key=lambda entry: abs(entry.asked - 0.05))
+    return (
+        f"Asked to accept {asked:.0%} of strangers, it accepted {got:.1%}, "
+        f"and named {named:.1%} of the enrolled people's probes correctly."
+    )
+
+
+def evaluation_report(
+    evaluation: Evaluation,
+    *,
+    title: str,
+    settings: Mapping[str, object],
+    names: Sequence[object],
+    faces: NDArray[Any] | None = None,
+) -> str:
+    """The page. `names` stand for the samples, which are shown only if given as `faces`."""
+    rows, curves = by_method(evaluation.scores), evaluation.curves
+    opened = [entry for entry in curves if entry.open]
+    return render(
+        "evaluation.html",
+        title=title,
+        settings=settings,
+        answer=answer(evaluation),
+        strangers=strangers_text(curves[0]) if curves else "",
+        notes=evaluation.notes,
+        rows=rows,
+        least=[min(score.error for score in column) for column in zip(*rows, strict=True)],
+        swept=len({row[0].method.name for row in rows}) < len(rows),
+        error_text=error_text,
+        sampling_text=sampling_text,
+        curves=curves,
+        opened=opened,
+        cmc=curves and chart(partial(_draw_cmc, curves), "Cumulative match curves"),
+        open_set=opened and chart(partial(_draw_open_set, opened), "Open-set curves"),
+        listed=_CONFUSIONS,
+        names=names,
+        face=lambda sample: "" if faces is None else picture(faces[sample], str(names[sample])),
+    )
+
+
+def _draw_cmc(curves: Sequence[Curves], axes: Axes) -> None:
+    for entry in curves:
+        ranks, label = np.arange(len(entry.closed.cmc)) + 1, METHODS[entry.method.name].title
+        axes.plot(ranks, entry.closed.cmc, marker="o", markersize=3, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="Candidates", ylabel="Right person among them")
+
+
+def _draw_open_set(curves: Sequence[Curves], axes: Axes) -> None:
+    for entry in curves:
+        assert entry.open
+        label = METHODS[entry.method.name].title
+        [line] = axes.plot(entry.open.false_accepts, entry.open.named, label=label)
+        # A log axis has no place for a threshold that accepted nobody.
+        points = [(got, named) for _, got, named in entry.open.calibration if got]
+        axes.plot(*np.reshape(points, (-1, 2)).T, "o", color=line.get_color(), markersize=5)
+    axes.set(xscale="log", xlabel="Strangers accepted", ylabel="Enrolled people named correctly")
+    axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_xlim(min(axes.get_xlim()[0], 0.09), 1.05)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))

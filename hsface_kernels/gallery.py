@@ -16,7 +16,7 @@ from hsface_kernels._memory import allocate, piece_rows
 from hsface_kernels._storage import FilePath, without_stale_drafts
 from hsface_kernels.backends import Packed, backend_for
 from hsface_kernels.bounds import Frame, fit_frame
-from hsface_kernels.search import checked_request, search_rows
+from hsface_kernels.search import checked_request, search_rows, sketcher_for
 
 if TYPE_CHECKING:
     from hsface_kernels._gallery_file import GalleryFile
@@ -62,7 +62,7 @@ class Gallery:
             q, k = checked_request(queries, self._rows, k)
             found = self._file and self._file.search(q, k, check)
             distances, indices = found or search_rows(
-                q, self._checked_rows(), self._packed, k, check
+                q, self._checked_rows(), self._packed, k, check, self._sketcher
             )
         return like(distances, queries), like(indices, queries)
 
@@ -169,6 +169,8 @@ class Gallery:
         self._rows, self._room = room[:count], room
         self._packed, self._packed_room = packed, packed_room
         self._file, self._owner = None, os.getpid()
+        # A sketch is built in memory, from every row, which a mapped gallery must not need.
+        self._sketcher = None if self._folder else sketcher_for(self._rows)
 
     def _adopt(self, rows: Tensor, check: bool) -> None:
         """Take these rows, with no room to spare, as the whole gallery."""

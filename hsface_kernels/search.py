@@ -1,6 +1,6 @@
 """Exact nearest neighbours."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -10,6 +10,12 @@ from hsface_kernels._checks import comparable, finite_rows, to_int
 from hsface_kernels._dispatch import torch_op
 from hsface_kernels.backends import Packed, backend_for
 from hsface_kernels.bounds import fit_frame
+
+if TYPE_CHECKING:
+    from hsface_kernels.backends.cpu_sketch import Sketcher
+
+# With fewer rows or columns, sketching the queries costs about as much as the shorter scan saves.
+_LEAST_SKETCHED = 6000, 1024
 
 
 def nearest(queries: Array, gallery: Array, k: int, *, check: bool = True) -> tuple[Array, Array]:
@@ -36,13 +42,29 @@ def checked_request(queries: Array, rows: Tensor, k: Any, elsewhere: int = 0) ->
     return q.detach() if q.requires_grad else q, count
 
 
+def sketcher_for(rows: Tensor) -> "Sketcher | None":
+    """What searches these rows through a sketch of them, if that could pay."""
+    large = len(rows) >= _LEAST_SKETCHED[0] and rows.shape[1] >= _LEAST_SKETCHED[1]
+    if not (large and rows.is_cpu and rows.dtype is torch.float32):
+        return None
+    from hsface_kernels.backends.cpu_sketch import Sketcher
+
+    return Sketcher()
+
+
 def search_rows(
-    queries: Tensor, rows: Tensor, packed: Packed | None, k: int, check: bool
+    queries: Tensor,
+    rows: Tensor,
+    packed: Packed | None,
+    k: int,
+    check: bool,
+    sketcher: "Sketcher | None" = None,
 ) -> tuple[Tensor, Tensor]:
     """Search contiguous rows, through their packed copy if there is one."""
     if queries.shape[0] == 0:
         return _empty(queries, rows, k)
-    distances, indices, alarm = backend_for(rows).search(queries.contiguous(), rows, packed, k)
+    searcher = sketcher or backend_for(rows)
+    distances, indices, alarm = searcher.search(queries.contiguous(), rows, packed, k)
     if check and alarm:
         finite_rows(queries, "queries")
         finite_rows(rows, "gallery")

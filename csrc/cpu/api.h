@@ -82,6 +82,13 @@ struct PackArgs {
   std::uint32_t* checksums = nullptr;  // one per row, for a gallery in a file
 };
 
+// Short float32 stand-ins for the queries and rows, which are scanned first if there are codes.
+// They are packed in a frame with unit 1. `rests` is the last column of the rows' stand-ins.
+struct SketchArgs {
+  PackArgs rows;
+  const float *queries, *rests;
+};
+
 // Without codes the rows are packed on the way, and without a centre they are scanned as floats.
 // With checksums, an alarm voids the result: a row failed its check, or all would have to be read.
 struct SearchArgs {
@@ -91,6 +98,7 @@ struct SearchArgs {
   Index count, k;
   void* distances;
   Index* indices;
+  SketchArgs sketch{};
 };
 
 // A batch of matrices. Either the row stride or the column stride is 1.

@@ -37,6 +37,7 @@ using Shape = std::tuple<Index, Index, Index>;
 using Settings = std::tuple<double, double, double, double, double>;
 using Layout = std::pair<Address, Shape>;
 using Frame = std::tuple<Address, double, double, double, double, int>;
+using Sketched = std::optional<std::tuple<Index, Frame, Address, Address, Address, Address>>;
 
 std::vector<Kernels> sets;
 std::atomic<const Kernels*> active;
@@ -67,6 +68,12 @@ Struct as(const Tuple& tuple) {
 
 Quantiser quantiser(const Frame& frame) {
   return as<Quantiser>(std::tuple_cat(frame, std::tuple(sets.at(0).strand_limit)));
+}
+
+SketchArgs sketch(const Sketched& sketched, Index size) {
+  if (!sketched) return {};
+  const auto& [width, frame, codes, stats, queries, rests] = *sketched;
+  return {{nullptr, false, size, width, quantiser(frame), codes, stats}, queries, rests};
 }
 
 Strided strided(const Layout& layout) {
@@ -127,9 +134,12 @@ PYBIND11_MODULE(_cpu, m) {
   });
   m.def("search", [](Address rows, bool wide_rows, Index size, Index width, Frame frame,
                      Address codes, Address stats, Address checksums, Address queries, bool wide,
-                     Index count, Index k, Address distances, Address indices, int threads) {
+                     Index count, Index k, Address distances, Address indices, Sketched sketched,
+                     int threads) {
     const PackArgs gallery{rows, wide_rows, size, width, quantiser(frame), codes, stats, checksums};
-    return call(&Kernels::search, {gallery, queries, wide, count, k, distances, indices}, threads);
+    return call(&Kernels::search,
+                {gallery, queries, wide, count, k, distances, indices, sketch(sketched, size)},
+                threads);
   });
   m.def("ridge", [](Layout x, Layout z, bool wide, Index count, Index width, Index columns,
                     Index targets, double mu, double pivot_floor, Address out, int threads) {

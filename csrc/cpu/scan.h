@@ -52,8 +52,11 @@ HSFACE_INLINE std::uint64_t within(const float* lows, float limit, Index rows) {
 template <class Query, class Row>
 class CodeScan {
  public:
-  CodeScan(const PackArgs& gallery, const Query* queries, Index count, Shortlist<Query, Row>& list)
+  // With `rests`, the rows and queries are sketches, and the list is of the vectors behind them.
+  CodeScan(const PackArgs& gallery, const Query* queries, Index count, Shortlist<Query, Row>& list,
+           const float* rests = nullptr)
       : a_(gallery),
+        rests_(rests),
         count_(count),
         padded_(round_up(count, kMatrixQueries)),
         stride_(line_bytes(ceil_div(a_.width, 4))),
@@ -67,7 +70,8 @@ class CodeScan {
       const Encoded e = encoder.encode(query, limits, 0, codes_ + q * stride_, query + a_.width);
       add_starts(codes_ + q * stride_, ceil_div(a_.width, 4));
       terms_[q] = {2 * e.stats[kScale], float(e.stats[kBase] - a_.quantiser.absolute_slack),
-                   2 * e.stats[kError], 2 * e.stats[kNorm]};
+                   2 * e.stats[kError], 2 * e.stats[kNorm],
+                   rests ? 4.001f * float(query[a_.width - 1]) : 0};
 #ifdef HSFACE_AMX
       copy_last_step(codes_ + q * stride_, ceil_div(a_.width, 4));
 #endif
@@ -109,7 +113,7 @@ class CodeScan {
 
   // A query's stats, with the factors of 2 and the absolute slack folded in.
   struct Terms {
-    float scale, base, error, norm;
+    float scale, base, error, norm, rest;
   };
 
   // Meanwhile fetches the panel at row `next`, a little with each tile.
@@ -170,16 +174,19 @@ class CodeScan {
     const float slack = 2 * a_.quantiser.relative_slack;
     const float own = slack * (q.norm * q.norm / 4) + float(2 * a_.quantiser.absolute_slack);
     const std::uint64_t bits = within<kPanelRows>(lows, list_.limits()[query], rows_);
-    const float* stats = panel_.stats[0];
+    const float *stats = panel_.stats[0], *rests = rests_ ? rests_ + first_ : nullptr;
     list_.offer(query, first_, bits, lows, [=](int j) HSFACE_LAMBDA {
       const float* g = stats + j / kRowBlock * kStats * kRowBlock + j % kRowBlock;
       const float norm = g[kNorm * kRowBlock], error = g[kError * kRowBlock];
+      // What two sketches leave out may point in opposite directions.
+      const float apart = rests ? own + q.rest * rests[j] : own;
       // For a wild row or query this is infinity minus infinity.
-      return lows[j] + (own + slack * (norm * norm) + 2 * (q.error * norm + q.norm * error));
+      return lows[j] + (apart + slack * (norm * norm) + 2 * (q.error * norm + q.norm * error));
     });
   }
 
   const PackArgs& a_;
+  const float* const rests_;
   const Index count_, padded_, stride_;
   Shortlist<Query, Row>& list_;
   Buffer<std::uint8_t> codes_;

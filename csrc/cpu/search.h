@@ -43,6 +43,7 @@ class Search {
   using List = Shortlist<Query, Row>;
   static constexpr Index kMemory = 160 << 20;  // scratch, for all threads together
   static constexpr Index kMostQueries = 512, kFewQueries = 48, kMostSliced = 2048;
+  static constexpr double kMostSketchSurvivors = 0.03;
 
   template <class Report>
   void find(Index first, Index count, Slice slice, Report report) {
@@ -50,6 +51,7 @@ class Search {
     const Query* queries = static_cast<const Query*>(a_.queries) + first * gallery.width;
     if (gallery.size <= a_.k + a_.k / 4 + 4)
       return gallery.checksums ? job_.raise_alarm() : rank_all(queries, first, count, report);
+    if (a_.sketch.rows.codes && find_by_sketch(queries, first, count, slice, report)) return;
     for (bool coarse = gallery.quantiser.centre; !job_.cancelled(); coarse = false) {
       if (gallery.checksums && !coarse) return job_.raise_alarm();
       List list(gallery, queries, count, a_.k, coarse ? frame_scale(gallery) : 1, job_);
@@ -59,6 +61,22 @@ class Search {
         return;
       }
     }
+  }
+
+  // False if so many rows survive that the full codes would be quicker.
+  template <class Report>
+  bool find_by_sketch(const Query* queries, Index first, Index count, Slice slice, Report report) {
+    if constexpr (sizeof(Query) == 4) {
+      const SketchArgs& sketch = a_.sketch;
+      const float* stand_ins = sketch.queries + first * sketch.rows.width;
+      List list(a_.gallery, queries, count, a_.k, 1, job_, kMostSketchSurvivors);
+      if (CodeScan<Query, Row>(sketch.rows, stand_ins, count, list, sketch.rests)
+              .run(slice, job_)) {
+        for (Index q = 0; q < count; ++q) report(first + q, list.nearest(q));
+        return true;
+      }
+    }
+    return false;
   }
 
   // When nearly every row is wanted, a scan has nothing to rule out.

@@ -23,7 +23,7 @@ class Shortlist {
 
   // Bounds are distances times `scale` squared. A query that is not finite gets no candidates.
   Shortlist(const PackArgs& gallery, const Query* queries, Index count, Index k, double scale,
-            Job& job)
+            Job& job, double most_survivors = 0.2)
       : rows_(static_cast<const Row*>(gallery.rows)),
         checksums_(gallery.checksums),
         queries_(queries),
@@ -32,6 +32,7 @@ class Shortlist {
         k_(k),
         quota_(least(k, 1 << 16)),
         scale_(scale),
+        most_survivors_(most_survivors),
         job_(job),
         full_(count * least(candidates_per_query(k), gallery.size + 1)),
         crowded_(least(full_, count * (4 * k + 128))),
@@ -85,7 +86,7 @@ class Shortlist {
     if (grew && size_ < full_) return true;
     rescore_likely();
     // The share of survivors falls as a scan goes on, unless the bounds cannot tell the rows apart.
-    if (coarse && survivors(seen) > (seen < 4 * full_ / count_ ? 0.7 : kMostSurvivors))
+    if (coarse && survivors(seen) > (seen < 4 * full_ / count_ ? 0.7 : most_survivors_))
       return false;
     if (4 * size_ >= 3 * full_) rescore_rest(coarse);
     return true;
@@ -95,7 +96,7 @@ class Shortlist {
   bool finish(Index seen, bool coarse) {
     rescore_likely();
     // A second scan would have to rescore the nearest k again.
-    if (coarse && count_ > 4 && size_ > count_ * (kMostSurvivors * seen + 2 * k_)) return false;
+    if (coarse && count_ > 4 && size_ > count_ * (most_survivors_ * seen + 2 * k_)) return false;
     rescore_rest(coarse);
     return true;
   }
@@ -111,7 +112,6 @@ class Shortlist {
 
  private:
   static constexpr Index kMostSorted = 32 * kLanes<float>, kSpareLimits = 32;
-  static constexpr double kMostSurvivors = 0.2;
 
   struct State {
     Smallest<float> highs;
@@ -224,7 +224,7 @@ class Shortlist {
   const std::uint32_t* const checksums_;
   const Query* const queries_;
   const Index width_, count_, k_, quota_;
-  const double scale_;
+  const double scale_, most_survivors_;
   Job& job_;
   const Index full_;  // candidates at which rescoring cannot wait
   Index crowded_;     // candidates at which the list is next weeded

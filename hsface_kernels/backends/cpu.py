@@ -132,9 +132,22 @@ def pack(
 
 
 def search(
-    queries: Tensor, rows: Tensor, packed: Packed | None, k: int, checksums: Tensor | None = None
+    queries: Tensor,
+    rows: Tensor,
+    packed: Packed | None,
+    k: int,
+    checksums: Tensor | None = None,
+    sketched: tuple[Tensor, Packed, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor, bool]:
-    """With `checksums`, an alarm voids the result: a row is damaged, or all have to be read."""
+    """With `checksums`, an alarm voids the result: a row is damaged, or all have to be read.
+
+    `sketched` is the queries' sketches, the rows' packed sketches, and the last column of those.
+    """
+    sketch = None
+    if sketched is not None:
+        short, (short_frame, parts), rests = sketched
+        addresses = (part.data_ptr() for part in (*parts, short, rests))
+        sketch = (short.shape[1], _quantiser(short_frame, short.shape[1]), *addresses)
     count, (size, width), wide_rows = queries.shape[0], rows.shape, rows.dtype is float64
     if wide_rows:
         queries = queries.double()
@@ -150,7 +163,8 @@ def search(
     return found, indices, _cpu.search(
         rows.data_ptr(), wide_rows, size, width, quantiser, codes, stats,
         0 if checksums is None else checksums.data_ptr(), queries.data_ptr(),
-        queries.dtype is float64, count, k, found.data_ptr(), indices.data_ptr(), get_num_threads(),
+        queries.dtype is float64, count, k, found.data_ptr(), indices.data_ptr(), sketch,
+        get_num_threads(),
     )  # fmt: skip
 
 

@@ -134,6 +134,19 @@ void check_search(const Kernels& set) {
   std::vector<Query> found(count * k);
   std::vector<Index> indices(count * k);
   SearchArgs search{gallery, queries.data(), kWide<Query>, count, k, found.data(), indices.data()};
+  const Index columns = up_to(width) + 1;
+  const auto short_rows = sketches(rows, width, columns);
+  const auto short_queries = sketches(queries, width, columns);
+  std::vector<float> origin(columns), rests(size), short_stats(stats.size());
+  std::vector<std::uint8_t> short_codes(padded * round_up(columns, 4));
+  if (route < 3 && kind != kTiny && between(0, 1)) {
+    for (Index j = 0; j < size; ++j) rests[j] = short_rows[(j + 1) * columns - 1];
+    PackArgs packed{short_rows.data(), false, size, columns, frame, short_codes.data(),
+                    short_stats.data()};
+    packed.quantiser.centre = origin.data(), packed.quantiser.unit = 1;
+    alarmed(set.pack, packed);
+    search.sketch = {packed, short_queries.data(), rests.data()};
+  }
   if (route < 3 || alarmed(set.search, search)) {
     search.gallery.checksums = nullptr;
     expect(!alarmed(set.search, search), "false alarm");

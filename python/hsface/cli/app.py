@@ -1,77 +1,82 @@
-"""The commands' options. Each imports its work when it runs, so that help is quick."""
+"""The `hsface` command. Each subcommand imports its work when it runs, so that help is quick."""
 
-import importlib.util
-from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
+import io
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
 
 import typer
 
-from hsface.cli.options import Device, Seed
-from hsface.cli.paper import paper
+from hsface.cli import demo, enroll, evaluate, identify, inspect, paper, remove, select
+from hsface.cli.options import as_typed
 from hsface.cli.terminal import err, say
+
+_EXAMPLES = """Examples:
+
+hsface demo --write demo
+hsface inspect demo/people
+hsface select demo/people --bands 5
+
+`hsface COMMAND --help` has more. Exit codes: 0 done, 1 bad input, 2 misused option, \
+3 stranger, 130 interrupted."""
+_INTERRUPTED = 130
+# torch reports this as a RuntimeError, in words that depend on the device.
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "bad_alloc")
 
 app = typer.Typer(
     help="Choose wavelengths for a camera, and recognise people from a few pictures each.",
+    epilog=_EXAMPLES,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(epilog=inspect.EXAMPLES)(inspect.inspect)
+app.command(epilog=select.EXAMPLES)(select.select)
+app.command(epilog=enroll.EXAMPLES)(enroll.enroll)
+app.command(epilog=identify.EXAMPLES)(identify.identify)
+app.command(epilog=remove.EXAMPLES)(remove.remove)
+if hasattr(evaluate, "EXAMPLES"):
+    app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
+app.command(epilog=paper.EXAMPLES)(paper.paper)
+app.command(epilog=demo.EXAMPLES)(demo.demo)
 
 
-class Virtual(StrEnum):
-    """KSRVS's kinds of virtual sample."""
-
-    noise = "noise"
-    none = "none"
-
-
-@app.command(epilog="Example: hsface demo --seed 1")
-def demo(device: Device = "cpu", seed: Seed = 0) -> None:
-    """Pick 5 wavelengths on Indian Pines, then enrol and identify synthetic people."""
-    from hsface.cli import demo
-
-    demo.choose_wavelengths(device, seed)
-    demo.identify_people(device, seed)
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"hsface {version('hsface-kernels')}")
+        raise typer.Exit
 
 
-@app.command(epilog="Example: hsface evaluate faces/ --train 5 --virtual none")
-def evaluate(
-    folder: Annotated[Path, typer.Argument(help="Holds one folder of photographs per person.")],
-    train: Annotated[
-        int | None,
-        typer.Option(min=1, help="Photographs to enrol per person.", show_default="half"),
-    ] = None,
-    neighbors: Annotated[int, typer.Option(min=1, help="Samples that represent a probe.")] = 35,
-    mu: Annotated[float, typer.Option(min=0, help="The ridge penalty.")] = 0.01,
-    virtual: Annotated[Virtual, typer.Option(help="Virtual samples.")] = Virtual.noise,
-    max_side: Annotated[int, typer.Option(min=1, help="Shrink images to fit this.")] = 64,
-    device: Device = "cpu",
-    seed: Seed = 0,
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
 ) -> None:
-    """Enrol each person's first photographs, identify the rest with KSRVS, and count the errors."""
-    from hsface import KSRVS, load_dataset
-    from hsface.cli.evaluate import evaluate_dataset
-
-    model = KSRVS(neighbors, mu=mu, virtual=virtual.value, random_state=seed, device=device)
-    evaluate_dataset(load_dataset(folder, max_side=max_side), model, train)
-
-
-for _name in ("evaluate", "enroll", "identify", "remove"):
-    if (_spec := importlib.util.find_spec(f"hsface.cli.{_name}")) and "EXAMPLES" in Path(
-        str(_spec.origin)
-    ).read_text():
-        _module = importlib.import_module(f"hsface.cli.{_name}")
-        if hasattr(_module, "EXAMPLES"):
-            app.command(epilog=_module.EXAMPLES)(getattr(_module, _name))
-
-app.command(epilog="Example: hsface paper ssl cubes.npz --gallery 2 --out cmc.csv")(paper)
+    """Options that come before the subcommand."""
 
 
 def main() -> None:
     """Run the command. Bad input exits with 1 and one message, a misused option with 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the encoding
     try:
         app(prog_name="hsface")
-    except (ValueError, OSError, ImportError) as error:
-        say(f"Error: {error}", "red", err)
-        raise SystemExit(1) from None
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            say("Interrupted.", "red", err)
+        raise
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (ValueError, ImportError) as error:
+        _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
+            raise
+        _fail("out of memory. Try smaller images (--max-side) or fewer of them.")
+
+
+def _fail(message: str) -> NoReturn:
+    say(f"Error: {as_typed(message)}", "red", err)
+    raise SystemExit(1) from None

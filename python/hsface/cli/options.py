@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,10 @@ from typing import Annotated, Any
 import typer
 
 READING = "Reading the files"
+_LAYOUTS = (
+    "people, bands, uwa, polyu, yale, manifest, spectra, arrays or scene. Found if not given."
+)
+_READER_OPTION = re.compile(r"\bthe (layout|wavelengths|variable|band_axis|label_map) option\b")
 
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
@@ -29,15 +34,16 @@ def _reading(help: str, metavar: str) -> Any:
 class Reader:
     """How to read the files: the options of `load_dataset`, as they were typed."""
 
-    layout: Annotated[str | None, _reading("The set's layout, if not the one found.", "NAME")] = (
-        None
-    )
+    layout: Annotated[str | None, _reading(_LAYOUTS, "NAME")] = None
     wavelengths: Annotated[
-        str | None, _reading("In nm: FIRST:LAST:STEP, or a list such as 450,550,650.", "NM")
+        str | None, _reading("400:720:10, or 450,550,650, or a file that lists them.", "NM")
     ] = None
     white: Annotated[Path | None, _reading("A white reference, for reflectance.", "FILE")] = None
     dark: Annotated[Path | None, _reading("A dark reference.", "FILE")] = None
     variable: Annotated[str | None, _reading("The array in a MAT or NPZ file.", "NAME")] = None
+    band_axis: Annotated[
+        str | None, _reading("Where a bare array has its bands.", "first|last")
+    ] = None
     label_map: Annotated[Path | None, _reading("The classes of a scene's pixels.", "FILE")] = None
 
 
@@ -55,3 +61,8 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
+
+
+def as_typed(message: str) -> str:
+    """A message of `hsface.io`, with its options named as the command takes them."""
+    return _READER_OPTION.sub(lambda found: "--" + found[1].replace("_", "-"), message)

@@ -22,3 +22,8 @@ def plain(value: object) -> str:
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """A count with its noun, as in "1 band" and "1,200 bands"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def short(wavelength: float) -> str:
+    """A wavelength to a tenth of a nanometre, or as many digits as a small number needs."""
+    return f"{round(wavelength, 1 if wavelength >= 100 else 4):g}"

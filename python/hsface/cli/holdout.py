@@ -1,0 +1,82 @@
+"""Which samples choose the bands and which test them, for each kind of data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsface._estimator import Integers, Mask
+from hsface.bands import block_split, scene_blocks
+from hsface.io import Dataset
+
+_BLOCKS_ACROSS, _PATCHES_ACROSS = 10, 3
+# With fewer groups than this in the test, the spread between them cannot be estimated.
+_FEWEST_CLUSTERS = 5
+
+
+class Holdout(NamedTuple):
+    """What `study_bands` gets. `test`, `groups` and `units` have one entry for each of `rows`."""
+
+    rows: Integers
+    method: str
+    test: Mask | None = None
+    groups: NDArray[Any] | None = None
+    units: Integers | None = None  # samples of one unit tend to be right or wrong together
+
+    def clusters(self, tested: Mask, labels: NDArray[Any]) -> tuple[Integers | None, str]:
+        """Which tested samples err together, and a sentence on what that makes of the intervals."""
+        if self.units is None:
+            return None, "The 95% intervals take the held-out samples as independent."
+        units = self.units[tested]
+        if len(np.unique(units)) >= _FEWEST_CLUSTERS:
+            return units, "The 95% intervals allow for errors that cluster in these."
+        codes = np.unique(labels[tested], return_inverse=True)[1]
+        return units * len(codes) + codes, (
+            "Too few were held out to tell how results vary between them: "
+            "the 95% intervals allow only for errors that cluster in a class."
+        )
+
+
+def plan_holdout(data: Dataset, block: int | None) -> Holdout:
+    """A scene is divided by blocks, a set with groups by those, and any other at random."""
+    if data.positions is not None:
+        return _by_blocks(
+            data.positions, data.images.shape[-1] if data.images.ndim > 2 else 1, block
+        )
+    if block is not None:
+        raise ValueError("--block divides a scene with a label map, but these data are no scene")
+    rows = np.arange(len(data.labels))
+    if data.groups is None or len(set(data.groups)) == 1:
+        _check_repeats(data.labels, "")
+        return Holdout(rows, "A third of the samples were held out, at random within each class.")
+    names, units, sizes = np.unique(data.groups, return_inverse=True, return_counts=True)
+    if len(names) > 2:
+        method = f"About a third of the {len(names)} groups were held out, whole."
+        return Holdout(rows, method, groups=data.groups, units=units)
+    test = units == (smaller := int(sizes[1] <= sizes[0]))
+    _check_repeats(data.labels[~test], f" in the group {names[1 - smaller]}")
+    return Holdout(rows, f"Of the two groups, {names[smaller]} was held out.", test, units=units)
+
+
+def _by_blocks(positions: Integers, patch: int, block: int | None) -> Holdout:
+    extent = int(np.ptp(positions, axis=0).max()) + 1
+    block = block or max(_PATCHES_ACROSS * patch, extent // _BLOCKS_ACROSS)
+    train, test = block_split(positions, block, patch)
+    if not (train.any() and test.any()):
+        raise ValueError(
+            f"blocks of {block} pixels leave nothing to train or to test on: give another --block"
+        )
+    rows = np.flatnonzero(train | test)
+    method = (
+        f"The scene was cut into blocks of {block} x {block} pixels, and alternate blocks were "
+        "held out. No held-out sample shares a pixel with one that chose the bands."
+    )
+    return Holdout(rows, method, test[rows], units=scene_blocks(positions[rows], block))
+
+
+def _check_repeats(labels: NDArray[Any], where: str) -> None:
+    if len(set(labels)) == len(labels):
+        raise ValueError(
+            f"every class has just one sample{where}, but bands are judged by how well "
+            "a class's samples find each other"
+        )

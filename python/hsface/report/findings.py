@@ -1,0 +1,93 @@
+"""What a choice of bands came to, in the words that the terminal and the report share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hsface.bands import BandModel, Trial
+from hsface.bands.shrink import Descent
+from hsface.report.text import counted, short
+
+
+@dataclass(frozen=True, eq=False)
+class Findings:
+    """A study of bands and its model. `chosen` and `even` are keyed by the number of bands."""
+
+    chosen: dict[int, Trial]
+    even: dict[int, Trial]
+    all_bands: Trial
+    commonest: int  # held-out samples of the largest class: the most that a blind guess names
+    frequency: NDArray[np.float64]
+    resamples: int
+    descent: Descent
+    model: BandModel
+    in_nm: bool  # without wavelengths, a band's number stands for it
+    method: str
+
+    @property
+    def k(self) -> int:
+        """How many bands were asked for."""
+        return max(self.chosen)
+
+    @property
+    def best(self) -> Trial:
+        """The answer."""
+        return self.chosen[self.k]
+
+    @property
+    def axis(self) -> str:
+        """What `listed` gives."""
+        return "Wavelength, nm" if self.in_nm else "Band number, from 0"
+
+    @property
+    def headline(self) -> str:
+        """The answer in a line."""
+        if self.in_nm:
+            return f"{counted(self.k, 'wavelength')}: {self.listed(self.best)} nm"
+        return f"{counted(self.k, 'band')}, numbered from 0: {self.listed(self.best)}"
+
+    @property
+    def chance_share(self) -> float:
+        """The accuracy of always guessing the commonest class."""
+        return self.commonest / self.best.accuracy.total
+
+    @property
+    def chance(self) -> str:
+        """The same, with its count."""
+        return f"{self.chance_share:.1%} ({self.commonest} of {self.best.accuracy.total})"
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether the whole interval lies above chance."""
+        return self.best.accuracy.low > self.chance_share
+
+    @property
+    def verdict(self) -> str:
+        """How far to trust the answer."""
+        ours, even = self.best.accuracy, self.even[self.k].accuracy
+        named = f"They named {ours.right} of {ours.total} held-out samples ({ours.share:.1%})"
+        if not self.beats_chance:
+            return (
+                "These bands are no better than chance, as far as this test can tell: do not rely "
+                f"on them. {named}, where guessing names {self.commonest}."
+            )
+        if ours.low > even.high:
+            return f"{named}, clearly more than evenly spaced bands ({even.share:.1%})."
+        if ours.right > even.right:
+            return f"{named}. Evenly spaced bands named {even.share:.1%}; the intervals overlap."
+        how = "as well" if ours.right == even.right else "better"
+        return f"{named}. Evenly spaced bands did {how} ({even.share:.1%})."
+
+    @property
+    def stability(self) -> str:
+        """How often the further choices agreed with the answer."""
+        again = round(float(self.frequency[self.best.bands].sum()) * self.resamples)
+        return (
+            f"In {counted(self.resamples, 'further choice')} on four fifths of the training "
+            f"samples, {again} of the {self.k * self.resamples} bands picked were among these."
+        )
+
+    def listed(self, trial: Trial) -> str:
+        """The trial's wavelengths, rising."""
+        return ", ".join(map(short, np.sort(trial.wavelengths)))

@@ -5,18 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hsface.bands import BandModel, BandSelector, study_bands
-    from hsface.io import load_dataset
-    from hsface.ksrvs import KSRVS
+    from hsface.io import load_dataset, load_samples, read_cube
+    from hsface.ksrvs import KSRVS, ShardedKSRVS
     from hsface.paper import DeepSSL
+    from hsface.people import FaceGallery
 
-__all__ = ["KSRVS", "BandModel", "BandSelector", "DeepSSL", "load_dataset", "study_bands"]
+__all__ = [
+    "KSRVS",
+    "BandModel",
+    "BandSelector",
+    "DeepSSL",
+    "FaceGallery",
+    "ShardedKSRVS",
+    "load_dataset",
+    "load_samples",
+    "read_cube",
+    "study_bands",
+]
 
 _HOMES = {
     "KSRVS": "ksrvs",
     "BandModel": "bands",
     "BandSelector": "bands",
     "DeepSSL": "paper",
+    "FaceGallery": "people",
+    "ShardedKSRVS": "ksrvs",
     "load_dataset": "io",
+    "load_samples": "io",
+    "read_cube": "io",
     "study_bands": "bands",
 }
 

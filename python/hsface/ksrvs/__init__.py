@@ -4,6 +4,14 @@ from hsface.ksrvs.classifier import KSRVS
 from hsface.ksrvs.features import FEATURE_VERSION
 from hsface.ksrvs.protocol import first_per_class
 from hsface.ksrvs.ranking import Ranking
+from hsface.ksrvs.sharded import ShardedKSRVS
 from hsface.ksrvs.strangers import Identification
 
-__all__ = ["FEATURE_VERSION", "KSRVS", "Identification", "Ranking", "first_per_class"]
+__all__ = [
+    "FEATURE_VERSION",
+    "KSRVS",
+    "Identification",
+    "Ranking",
+    "ShardedKSRVS",
+    "first_per_class",
+]

@@ -44,7 +44,7 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     n_neighbors : vectors that represent a probe, virtual ones included; at most the whole gallery.
-        By default 100 for gradients and 35 for pixels.
+        By default 100 for gradients and 35 for pixels, but at most half of a vector's length.
     mu : the ridge penalty; by default 0.01.
     virtual : a second vector for each training sample: its "mirror" image, a copy with faint
         "noise", or "none". "auto" mirrors when the features are gradients.
@@ -170,7 +170,8 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         rows = torch.from_numpy(recipe.gallery_rows(vectors, draw_seed(self.random_state)))
         classes = torch.from_numpy(codes.repeat(recipe.copies)).to(self.device)
         self.gallery_: Any = hk.Gallery(rows.to(self.device))
-        count = self.n_neighbors or _NEIGHBOURS[recipe.features]
+        # Neighbours that span the space would reconstruct any probe, and tell nothing.
+        count = self.n_neighbors or min(_NEIGHBOURS[recipe.features], max(recipe.width // 2, 1))
         mu = _MU if self.mu is None else self.mu
         self._match_with(Matcher(self.gallery_, classes, recipe.copies, count, mu))
         self._recipe, self.features_, self.virtual_ = recipe, recipe.features, recipe.virtual

@@ -2,7 +2,7 @@ PYTHON ?= python3
 PY := .venv/bin/python
 CXX_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test lint bench gpu-check build
+.PHONY: demo test lint bench gpu-check dist-check build
 
 demo: build
 	.venv/bin/hsface demo
@@ -24,6 +24,10 @@ bench: build
 # Uses the packages of $(PYTHON) as they are: no .venv, no network.
 gpu-check:
 	$(PYTHON) tests/gpu/check.py $(ARGS)
+
+# Installs the last commit from a wheel, an sdist and a git URL. The wheel also meets .venv's torch.
+dist-check: build
+	$(PY) tests/install/check.py --beside $(PY) $(ARGS)
 
 build: .venv/built
 

@@ -137,7 +137,9 @@ def test_a_nan_pixel_is_named():
 def test_cubes_are_transformed_and_go_through_a_pipeline():
     X, y = planted((3, 3), count=40)
     X = (1000 * (X - X.min(axis=0)) / np.ptp(X, axis=0)).astype(np.uint16) + 1
-    pipeline = make_pipeline(BandSelector(2, n_steps=10), KSRVS())
+    pipeline = make_pipeline(
+        BandSelector(2, n_steps=10), KSRVS(35, mu=0.01, virtual="noise", features="pixels")
+    )
     pipeline.fit(X, y, bandselector__groups=np.arange(40) // 4)
     np.testing.assert_array_equal(pipeline.predict(X), y)
     selector, support = pipeline[0], pipeline[0].get_support()

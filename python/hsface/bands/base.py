@@ -59,13 +59,10 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         chosen = self.transform(X)
         return self.model_.embed(chosen)
 
-    def _team(self) -> Team:
-        return Team.of_all_ranks() if self.distributed else Team()
-
     def _run(self, stages: int) -> Run:
         """The setting of a fit in so many stages of progress. Rank 0 draws the seed and bars."""
-        team = self._team()
-        with team.together():
+        team = Team(self.distributed)
+        with team.together("start"):
             device, seed = usable_device(self.device), draw_seed(self.random_state)
         progress = Progress((callable(self.progress) or not team.rank) and self.progress, stages)
         return Run(team.first(seed), device, progress, self.checkpoint, team)
@@ -79,8 +76,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tiled: bool = False,
     ) -> Source:
         """Check the settings and the training set, which is neither copied nor converted."""
-        team = self._team()
-        with team.together():
+        team = Team(self.distributed)
+        with team.together("check"):
             self._check_settings()
             side = self.side
             if side is not None:

@@ -70,4 +70,5 @@ def some_bands(inputs: Tensor, bands: Integers) -> Tensor:
 def band_levels(inputs: Tensor, rows: Tensor | None = None) -> Tensor:
     """Each band's mean in each sample, or in those of `rows`, as (n, bands) in float64."""
     parts = (piece.reshape(*piece.shape[:2], -1).mean(dim=2) for piece in pieces(inputs, rows))
-    return torch.cat(list(parts)).double()
+    levels = collect((part.numpy() for part in parts), len(inputs if rows is None else rows))
+    return torch.from_numpy(levels).double()

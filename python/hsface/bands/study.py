@@ -110,9 +110,9 @@ def study_bands(
     run = selector._run(
         _stages(selector.n_bands if asked is None else len(asked), resamples, model)
     )
-    with run.team.together():
+    with run.team.together("split"):
         held = _held_out(test, source.codes, source.groups, run.seed)
-    run.team.check_same(test=held.tobytes(), sizes=asked, resamples=resamples, model=model)
+    run.team.check_same(test=held, sizes=asked, resamples=resamples, model=model)
     tested = held & np.isin(source.codes, source.codes[~held])
     training, testing = np.flatnonzero(~held), np.flatnonzero(tested)
     with run.repeatably():
@@ -206,4 +206,4 @@ def _answers(
         rows = np.sort(rows[first_per_class(codes[rows], max(1, room // len(model.classes)))])
     recogniser = KSRVS(virtual="none", device=run.device)
     recogniser.fit(collect(embedded(gallery, rows), len(rows)), codes[rows])
-    return np.concatenate([recogniser.predict(vectors) for vectors in embedded(probes)])
+    return collect(map(recogniser.predict, embedded(probes)), len(probes))

@@ -36,7 +36,7 @@ class Task(NamedTuple):
 
     def trainer(self, bands: Integers, recipe: Recipe, run: Run) -> Trainer:
         """A new network for these bands, which must be in rising order."""
-        with run.team.together():
+        with run.team.together("build"):
             inputs = some_bands(self.inputs, bands)
             run.reseed()
             network = self.backbone.build(tuple(inputs.shape[1:]), len(self.classes))
@@ -111,19 +111,19 @@ class Source(NamedTuple):
 
     def inputs(self, standardiser: Standardiser, rows: Integers | None, run: Run) -> Tensor:
         """A network's input for all samples, or for those of `rows`. One stage."""
-        with run.team.together():
+        with run.team.together("read"):
             parts = self._read(rows, "Preparing the samples", run)
             return standardiser.joined(parts, len(self.samples if rows is None else rows))
 
     def fingerprints(self) -> dict[str, Any]:
-        """Checksums that tell whether two ranks were given the same data."""
+        """What tells whether two ranks were given the same data."""
         checksum = 0
         for piece in pieces(self.samples):
             checksum = zlib.crc32(piece[:, self.camera.good].tobytes(), checksum)
         return {
             "X": (self.samples.shape, checksum),
-            "y": zlib.crc32(self.codes.tobytes()),
-            "groups": None if self.groups is None else zlib.crc32(self.groups.tobytes()),
+            "y": self.codes,
+            "groups": self.groups,
         }
 
     def _read(self, rows: Integers | None, label: str, run: Run) -> Iterable[NDArray[Any]]:

@@ -1,37 +1,45 @@
 """The processes that share one fit, on torch.distributed's default group."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import torch.distributed as dist
 from torch import Tensor
 
+import hsface_kernels as hk
+
 Value = TypeVar("Value")
 
+# Ranks meet only after each has read the whole data set. Gloo's own default is the same.
+_SECONDS_TO_WAIT = 1800
 
-class Team(NamedTuple):
+
+class Team:
     """Every rank must make the same calls in the same order. A team of one never communicates."""
 
-    rank: int = 0
-    size: int = 1
+    def __init__(self, distributed: bool = False) -> None:
+        ranks = hk.Ranks(timeout=_SECONDS_TO_WAIT) if distributed else None
+        self.rank, self.size = (ranks.rank, ranks.count) if ranks else (0, 1)
+        self._ranks = ranks if self.size > 1 else None
 
-    @classmethod
-    def of_all_ranks(cls) -> Self:
-        """The default process group."""
-        if not dist.is_initialized():
-            raise ValueError(
-                "distributed=True needs a process group: start the script with torchrun, "
-                "and call torch.distributed.init_process_group() first"
-            )
-        return cls(dist.get_rank(), dist.get_world_size())
+    def together(self, name: str) -> contextlib.AbstractContextManager[Any]:
+        """A block without communication. If it raises on one rank it does on all, so none waits."""
+        return self._ranks.step(name) if self._ranks else contextlib.nullcontext()
+
+    def check_same(self, **values: Any) -> None:
+        """Raise ValueError on every rank if any was given other values."""
+        if self._ranks:
+            with self._ranks.step(f"compare {', '.join(values)}") as step:
+                step.same = values
 
     def gather(self, value: Value) -> list[Value]:
         """Each rank's value."""
-        values = [value] * self.size
-        if self.size > 1:
-            dist.all_gather_object(values, value)
-        return values
+        if not self._ranks:
+            return [value]
+        with self._ranks.step("gather") as step:
+            step.note = value
+        return step.notes
 
     def first(self, value: Value) -> Value:
         """Rank 0's value. Unlike processors round differently, so one rank has the last word."""
@@ -52,26 +60,3 @@ class Team(NamedTuple):
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
-
-    def check_same(self, **values: Any) -> None:
-        """Raise ValueError on every rank if any was given other values."""
-        everyone = self.gather(values)
-        for rank, theirs in enumerate(everyone):
-            for name, value in everyone[0].items():
-                if theirs.get(name) != value:
-                    raise ValueError(
-                        f"ranks 0 and {rank} differ in {name}: every rank needs the same settings "
-                        "and the whole data set, which the fit divides"
-                    )
-
-    @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
-        """If work without communication fails on one rank, raise on all, so that none waits."""
-        try:
-            yield
-        except Exception as error:
-            self.gather(f"{type(error).__name__}: {error}")
-            raise
-        for rank, failure in enumerate(self.gather("")):
-            if failure:
-                raise RuntimeError(f"rank {rank} failed with {failure}")

@@ -52,6 +52,8 @@ class _FeaturesAndScores(nn.Module):
         super().__init__()
         self.body, self.head = network
         self.autocast = bfloat16
+        # A user's network may have unused weights. Looking for them warns unless there is one.
+        self.unused = nn.Parameter(first_layer(network).weight.new_zeros(1))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.autocast):
@@ -163,7 +165,7 @@ class Trainer:
     def _resume(self, settings: tuple[Any, ...]) -> Checkpoint | None:
         """Rank 0 alone reads and writes, so ranks need not share a file system."""
         run, checkpoint, saved = self.run, None, None
-        with run.team.together():
+        with run.team.together("resume"):
             if run.folder is not None and run.team.rank == 0:
                 settings += (
                     self.recipe,

@@ -1,0 +1,221 @@
+"""Band selection on 2 and 3 real processes."""
+
+import os
+import signal
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from drivers.planted import PLANTED, planted
+from hsface import BandModel, BandSelector, DeepSSL, study_bands
+from hsface.bands import checkpoint, judge
+from hsface.bands.backbones import Backbone
+from hsface.bands.run import Run
+from hsface.bands.team import Team
+from hsface.bands.training import Recipe, Trainer
+from scale.ranks import LOOPBACK, PATIENCE, on_ranks
+
+
+def assert_identical(results):
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0)
+
+
+def steps(distributed):
+    """Batches of 7 are uneven between 2 or 3 ranks, and one of 2 leaves a rank without a sample."""
+    run, found = (
+        Run(0, torch.device("cpu"), team=Team(distributed)),
+        [],
+    )
+    for size, count, penalty in [((), 21, "prox"), ((6, 5), 21, "loss"), ((6, 5), 2, "prox")]:
+        run.reseed()
+        inputs, codes = torch.randn(count, 4, *size), torch.arange(count) % 3
+        # Adam's usual eps would blow the rounding of a zero gradient up to a whole step.
+        recipe = Recipe(eps=0.1, batch=7, centre_weight=0.1, penalty=penalty)
+        trainer = Trainer(Backbone().build((4, *size), 3), inputs, codes, recipe, run)
+        # Normalising two samples is chaotic: any rounding grows tenfold or more with each step.
+        for step in trainer.steps(5 if count > 2 else 1, ""):
+            trainer.step(step, 0.1)
+        found.append((trainer.network.state_dict(), trainer.centres))
+    return found
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_take_the_steps_of_one_process(ranks):
+    found = on_ranks(ranks, steps, True)
+    assert_identical(found)
+    torch.testing.assert_close(found[0], steps(False), rtol=1e-4, atol=1e-5)
+
+
+def selection(distributed):
+    X, y = planted((3, 3), count=199)
+    settings = {"shortlist": 6, "n_steps": 20, "distributed": distributed}
+    with (
+        mock.patch.object(judge, "_score", wraps=judge._score) as scored,
+        mock.patch.object(
+            nn.functional, "cross_entropy", wraps=nn.functional.cross_entropy
+        ) as loss,
+    ):
+        selector = BandSelector(3, **settings).fit(X, y)
+    work = scored.call_count, len(loss.call_args.args[0])
+    study = study_bands(selector.set_params(n_steps=2), X, y, sizes=[3], resamples=1)
+    bands = selector.sets_[3], study.chosen[3].bands, study.frequency
+    rest = selector.network_.state_dict(), selector.descent_.norms, selector.embed(X)
+    return bands, (*rest, study.chosen[3].hits), work
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_divide_the_work_and_end_with_the_same_weights_and_bands(ranks):
+    bands, rest, work = zip(*on_ranks(ranks, selection, True), strict=True)
+    alone, _, (scored, batch) = selection(False)
+    assert_identical([alone, *bands])
+    assert_identical(rest)
+    assert bands[0][0].tolist() == PLANTED
+    scores, shares = np.array(work).T
+    assert shares.sum() == batch and np.ptp(shares) <= 1
+    assert scores.max() < 1.25 * scored / ranks
+
+
+def paper(distributed):
+    X, y = planted((2, 2), count=100)
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    settings = {"backbone": "small", "side": None, "distributed": distributed}
+    model = DeepSSL(3, strength=1, penalty="prox", epochs=3, **settings).fit(X, y)
+    return model.support_, model.epoch_norms_, model.network_.state_dict()
+
+
+def test_the_papers_method_matches_one_process():
+    found = on_ranks(3, paper, True)
+    assert_identical(found)
+    torch.testing.assert_close(found[0], paper(False), rtol=1e-4, atol=1e-5)
+
+
+def unlike_ranks():
+    """Rounding differs as between processors, seeds are drawn, and a layer is never used."""
+    rank, step = dist.get_rank(), torch.optim.Optimizer.zero_grad
+
+    def drifting(optimiser):
+        for weight in (weight for group in optimiser.param_groups for weight in group["params"]):
+            weight.detach().mul_(1 + 1e-3 * rank)
+        step(optimiser)
+
+    torch.manual_seed(rank)
+    np.random.seed(rank)
+    module = nn.Sequential(nn.Conv2d(16, 8, 1), nn.Dropout(0.2), nn.AdaptiveAvgPool2d(1))
+    module[0].spare = nn.Linear(2, 2)
+    settings = {"backbone": module, "shortlist": 5, "n_steps": 20, "random_state": None}
+    with mock.patch.object(torch.optim.Optimizer, "zero_grad", drifting):
+        selector = BandSelector(3, distributed=True, **settings).fit(*planted((2, 2), count=100))
+    return selector.network_.state_dict(), selector.descent_.norms, selector.support_
+
+
+def test_unlike_ranks_stay_in_step():
+    assert_identical(on_ranks(2, unlike_ranks))
+
+
+def interrupted_and_resumed(folder):
+    folder, step, numbers = folder / str(dist.get_rank()), Trainer.step, []
+    checkpoint.SECONDS_BETWEEN_SAVES = 0
+
+    def counted(trainer, number, *args, **options):
+        numbers.append(number)
+        if numbers == list(range(8)):
+            raise KeyboardInterrupt
+        step(trainer, number, *args, **options)
+
+    def fit(folder):
+        selector = BandSelector(3, shortlist=5, n_steps=10, checkpoint=folder, distributed=True)
+        return selector.fit(*planted(count=100)).network_.state_dict(), selector.descent_.norms
+
+    whole = fit(None)
+    with mock.patch.object(Trainer, "step", counted):
+        with pytest.raises(KeyboardInterrupt):
+            fit(folder)
+        assert folder.exists() == (dist.get_rank() == 0)
+        assert_identical([whole, fit(folder)])
+    assert numbers[7:10] == [7, 7, 8] and not list(folder.glob("*"))
+
+
+def test_one_rank_keeps_the_checkpoint_and_all_resume_to_the_same_bits(tmp_path):
+    on_ranks(3, interrupted_and_resumed, tmp_path)
+
+
+def mistakes(file):
+    (X, y), last = planted(count=100), dist.get_rank() == 1
+    selector = BandSelector(3, n_steps=2, distributed=True)
+    for data, name in [
+        ((X + last, y), "X"),
+        ((X[last:], y[last:]), "X"),
+        ((X, np.roll(y, last)), "y"),
+    ]:
+        with pytest.raises(ValueError, match=f"{name} must be the same on every rank"):
+            selector.fit(*data)
+    with pytest.raises(ValueError, match="n_bands must be the same"):
+        BandSelector(2 + last, distributed=True).fit(X, y)
+    with pytest.raises(ValueError, match="rank 1: X has NaN or infinity"):
+        selector.fit(X * (np.nan if last else 1), y)
+    with pytest.raises(OSError, match="File exists"):
+        BandSelector(3, checkpoint=file, distributed=True).fit(X, y)
+    if last:  # A group that exists for other reasons is left alone.
+        BandSelector(3, n_steps=2).fit(X, y)
+    return selector.fit(X, y).sets_[3].tolist()
+
+
+def test_a_mistake_on_one_rank_raises_on_all_and_leaves_the_group_usable(tmp_path):
+    (tmp_path / "file").touch()
+    assert on_ranks(2, mistakes, tmp_path / "file") == [PLANTED] * 2
+
+
+def test_without_a_group_the_error_says_how_to_start_one():
+    with pytest.raises(RuntimeError, match="torchrun"):
+        BandSelector(3, distributed=True).fit(*planted())
+
+
+def losing_a_rank(victim, share):
+    def progress(done, total):
+        if dist.get_rank() == victim and done > share * total:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    selector = BandSelector(3, shortlist=5, n_steps=20, progress=progress, distributed=True)
+    with pytest.raises(RuntimeError):
+        selector.fit(*planted(count=100))
+    assert not hasattr(selector, "support_")
+
+
+@pytest.mark.parametrize(("ranks", "victim", "share"), [(2, 0, 0.45), (3, 1, 0.6), (3, 2, 0.9)])
+def test_a_killed_rank_gives_an_error(ranks, victim, share):
+    on_ranks(ranks, losing_a_rank, victim, share, lost=[victim])
+
+
+SCRIPT = """
+import sys, torch.distributed as dist
+from drivers.planted import planted
+from hsface import BandSelector
+dist.init_process_group("gloo")
+selector = BandSelector(3, shortlist=5, n_steps=5, distributed=True).fit(*planted())
+selector.model_.save(f"{sys.argv[1]}/{dist.get_rank()}")
+dist.destroy_process_group()
+"""
+
+
+def test_under_torchrun(tmp_path):
+    (tmp_path / "select_bands.py").write_text(SCRIPT)
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [
+        sys.executable,
+        *launch,
+        "--nproc-per-node=2",
+        tmp_path / "select_bands.py",
+        tmp_path,
+    ]
+    env = {**os.environ, **LOOPBACK, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run(command, env=env, check=True, timeout=PATIENCE)
+    models = [BandModel.open(tmp_path / rank) for rank in "01"]
+    assert_identical([model.network.state_dict() for model in models])
+    assert [model.bands.tolist() for model in models] == [PLANTED] * 2

@@ -21,7 +21,7 @@ from hsface_kernels._arrays import Array, to_matrix, to_tensor
 from hsface_kernels._checks import finite_rows
 from hsface_kernels._memory import piece_rows
 from hsface_kernels._storage import FileFormat, FilePath, replacing
-from hsface_kernels.backends import Backend, Packed, cpu
+from hsface_kernels.backends import Packed, cpu
 from hsface_kernels.bounds import Frame, fit_frame
 from hsface_kernels.search import search_rows
 
@@ -183,7 +183,7 @@ class GalleryFile:
         self.packed = Packed(Frame(frame[:-1], frame[-1]), (codes, stats))
         self.rows = _view(scattered, self._start, self._layout["vectors"])
 
-    def is_packed_for(self, backend: Backend) -> bool:
+    def is_packed_for(self, backend: object) -> bool:
         """Whether this back end can scan `packed`."""
         return len(self.rows) > 0 and backend is cpu
 

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import pickle
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -47,7 +48,8 @@ class Ranks:
         if self.rank < 0:
             raise ValueError("this process is not a member of the group")
         self.bytes_sent = 0  # what this rank has put into collectives
-        self._group: Any = group or dist.group.WORLD
+        # Weak, so that destroy_process_group ends gloo's threads, which can abort Python's exit.
+        self._group: Callable[[], Any] = weakref.ref(group or dist.group.WORLD)
         self._timeout, self._lost = timedelta(seconds=timeout), False
         on_cpu = "cpu:" in dist.get_backend_config(group)
         self._wire = torch.device("cpu" if on_cpu else f"cuda:{torch.cuda.current_device()}")
@@ -83,19 +85,22 @@ class Ranks:
 
         def start(own: Tensor) -> tuple[Tensor, Any]:
             every = own.new_empty(self.count, *own.shape)
-            return every, self._group.allgather(list(every), own, self._timeout)
+            return every, self._group().allgather(list(every), own, self._timeout)
 
         return self._collective(start, tensor)
 
     def sum(self, tensor: Tensor) -> Tensor:
         """The sum of every rank's tensor, which it may overwrite. Shapes as for `gather`."""
         return self._collective(
-            lambda own: (own, self._group.allreduce(own, dist.ReduceOp.SUM, self._timeout)), tensor
+            lambda own: (own, self._group().allreduce(own, dist.ReduceOp.SUM, self._timeout)),
+            tensor,
         )
 
     def _collective(self, start: Callable[[Tensor], tuple[Tensor, Any]], tensor: Tensor) -> Tensor:
         if self._lost:
             raise RuntimeError("a rank was lost in an earlier call: restart the job")
+        if self._group() is None:
+            raise RuntimeError("the process group has been destroyed")
         self._lost = True  # until it ends well: after any interruption the ranks are out of step
         try:
             result, work = start(tensor.to(self._wire).contiguous())

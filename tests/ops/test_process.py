@@ -180,7 +180,7 @@ def test_without_the_gpu_extra():
         sys.modules.update(triton=None, cupy=None)
     """
     cuda = """
-        heavy = {"sklearn", "scipy", "safetensors", "rich", "hsface"}
+        heavy = {"sklearn", "scipy", "safetensors", "rich", "hsface", "xxhash"}
         assert not heavy & set(sys.modules), heavy & set(sys.modules)
         work()
         try:

@@ -16,7 +16,10 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 PATIENCE = 240  # seconds; only a hang takes this long
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["pytest", "hsface_kernels", "hsface.ksrvs", "hsface.bands"])
+# Any optimiser imports torch._dynamo, which takes a second.
+_CONTEXT.set_forkserver_preload(
+    ["pytest", "torch._dynamo", "hsface_kernels", "hsface.ksrvs", "hsface.bands"]
+)
 
 
 def in_process(function, *args):
@@ -69,7 +72,8 @@ def _serve(rank, count, folder, function, args):
         timeout = timedelta(seconds=10 * PATIENCE)
         dist.init_process_group("gloo", f"file://{folder}/store", timeout, count, rank)
         Path(folder, str(rank)).write_bytes(pickle.dumps(function(*args)))
-        dist.destroy_process_group()
+        if dist.is_initialized():
+            dist.destroy_process_group()
     except BaseException:
         Path(folder, f"{rank}.error").write_text(f"rank {rank}: {traceback.format_exc()}")
         raise

@@ -1,10 +1,12 @@
 """`ShardedGallery` on real processes, against one `Gallery`."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
-import textwrap
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +96,15 @@ def count_traffic():
     assert sent(20, 5, 10) == sent(20_000, 5, 10) == 128 + 5 * 10 * 16
 
 
+def let_the_group_go():
+    """If its threads outlived `destroy_process_group`, they could abort the process as it exits."""
+    sharded, group = hk.ShardedGallery(torch.eye(2)), weakref.ref(dist.group.WORLD)
+    dist.destroy_process_group()
+    assert group() is None
+    with pytest.raises(RuntimeError, match="destroyed"):
+        sharded.search(torch.eye(2), 1)
+
+
 def search_saved_shards_in_a_subgroup(folder):
     rows, members = torch.from_numpy(normal(np.random.default_rng(0), 90, 20)), [0, 2]
     group = dist.new_group(members)
@@ -108,7 +119,9 @@ def search_saved_shards_in_a_subgroup(folder):
 
 
 @pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("check", [match_one_process, raise_together, count_traffic])
+@pytest.mark.parametrize(
+    "check", [match_one_process, raise_together, count_traffic, let_the_group_go]
+)
 def test_ranks(count, check):
     on_ranks(count, check)
 
@@ -149,26 +162,22 @@ def test_without_a_process_group():
         hk.ShardedGallery(torch.eye(2))
 
 
-def test_started_by_torchrun(tmp_path):
-    program = """
-        import os, sys, pathlib, torch, torch.distributed as dist, hsface_kernels as hk
-        assert not {"hsface_kernels.sharded", "xxhash"} & set(sys.modules)
-        place = {name: int(os.environ[name.upper()]) for name in ("rank", "world_size")}
-        dist.init_process_group("gloo", f"file://{os.getcwd()}/store", **place)
-        rows = torch.arange(6.0)[:, None]
-        _, indices = hk.ShardedGallery(rows.chunk(2)[dist.get_rank()]).search([[2.5]], 3)
-        pathlib.Path(f"rank{dist.get_rank()}").write_text(str(indices.tolist()))
-        dist.destroy_process_group()
-    """
-    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+def test_torchrun_starts_the_program_in_the_manual(tmp_path):
+    """The processes meet in files, since torch's TCP store listens on every interface."""
+    manual = (Path(__file__).parents[2] / "docs" / "scaling.md").read_text()
+    program = re.search(r"```py\n(.*?)```", manual, re.DOTALL)[1]
+    meeting = f'"gloo", "file://{tmp_path}/store", rank=int(os.environ["RANK"]), world_size=2'
+    assert '("gloo")' in program
+    (tmp_path / "program.py").write_text("import os\n" + program.replace('"gloo"', meeting))
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    # The processes meet in files, since torch's TCP store listens on every interface.
     meet = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--rdzv-endpoint=meeting"]
+    logs = ["--log-dir=logs", "--redirects=1"]
     subprocess.run(
-        [*launch, *meet, "--local-addr=127.0.0.1", "program.py"],
+        [*launch, *meet, *logs, "--local-addr=127.0.0.1", "program.py"],
         cwd=tmp_path,
         env=os.environ | LOOPBACK | {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
         timeout=PATIENCE,
         check=True,
     )
-    assert [(tmp_path / f"rank{rank}").read_text() for rank in (0, 1)] == ["[[2, 3, 1]]"] * 2
+    answers = [log.read_text().splitlines()[-1] for log in tmp_path.rglob("stdout.log")]
+    assert answers == ["[  0 199] ['person 0-0' 'person 1-24']"] * 2

@@ -107,8 +107,9 @@ class ShardedKSRVS(KSRVS):
             self.gallery_ = hk.ShardedGallery(self.gallery_, self.group, timeout=self.timeout)
             self.classes_, codes = _joined_classes(shards)
             classes = torch.from_numpy(codes).to(self.device)
-            whole = vars(self._matcher) | {"gallery": self.gallery_, "classes": classes}
-            self._match_with(_ShardedMatcher(**whole))
+            matcher = _ShardedMatcher(**vars(self._matcher))
+            matcher.gallery, matcher.classes = self.gallery_, classes
+            self._match_with(matcher)
         return self
 
     def _settings(self) -> dict[str, Any]:

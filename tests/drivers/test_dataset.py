@@ -3,6 +3,7 @@ import pytest
 from PIL import ExifTags, Image
 
 from hsface import load_dataset
+from hsface.io import NoLabels
 
 GREY = np.random.default_rng(0).integers(256, size=(12, 8), dtype=np.uint8)
 
@@ -111,7 +112,7 @@ def test_a_stack_of_images_is_not_taken_for_its_first(tmp_path):
 def test_a_wrong_folder_is_explained(folder):
     with pytest.raises(FileNotFoundError, match="nobody"):
         load_dataset(folder / "nobody")
-    with pytest.raises(NotADirectoryError, match="is a file"):
+    with pytest.raises(NoLabels, match="is a file"):
         load_dataset(folder / "p1" / "1.png")
-    with pytest.raises(ValueError, match="one folder per person"):
+    with pytest.raises(NoLabels, match="one folder per person"):
         load_dataset(folder / "p1")

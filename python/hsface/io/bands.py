@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from hsface.io.wavelengths import Wavelengths, from_names
 UWA_SESSION = re.compile(r"HyperSpec_Face_Session[ _]?\d+", re.IGNORECASE)
 _UWA_BAND = re.compile(r"F_(\d\d)\.\w+", re.IGNORECASE)
 _UWA_BANDS = 33
-_BAND = re.compile(r"(?<![a-z])band[-_ ]?\d|\d[ _]?nm(?![a-z])", re.IGNORECASE)
+_BAND = re.compile(r"(?<![a-z])band[-_ ]?\d+|\d[\d.,]*[ _]?nm(?![a-z])", re.IGNORECASE)
 
 
 def is_uwa(listing: Listing) -> bool:
@@ -27,12 +28,9 @@ def is_uwa(listing: Listing) -> bool:
 
 
 def named_as_bands(listing: Listing) -> bool:
-    """Whether most images have names such as band_7 or 450nm, and each its own number."""
-    found = [path.stem for path in listing.images if _BAND.search(path.name)]
-    if listing.cubes or len(found) < max(2, len(listing.images) / 2):
-        return False
-    numbers = {re.findall(r"band[-_ ]?\d+|[\d.,]+[ _]?nm", stem.lower())[-1] for stem in found}
-    return len(numbers) == len(found)
+    """Whether most images have names such as band_7 or 450nm."""
+    named = sum(bool(_BAND.search(path.name)) for path in listing.images)
+    return not listing.cubes and named >= max(2, len(listing.images) / 2)
 
 
 def band_files(listing: Listing) -> tuple[list[Path], Wavelengths | None]:
@@ -51,6 +49,12 @@ def band_files(listing: Listing) -> tuple[list[Path], Wavelengths | None]:
         )
     for other in others:
         listing.skipped |= dict.fromkeys(other, f"not named as the bands are ({files[0].name})")
+    marks = Counter(tuple(_BAND.findall(path.name.lower())) for path in files)
+    if repeated := next((mark for mark, count in marks.items() if mark and count > 1), None):
+        raise ValueError(
+            f"several of its images are named {repeated[0]}: make one folder for each cube, "
+            "or read them as photographs with the layout option `people`"
+        )
     if is_uwa(listing) and _UWA_BAND.fullmatch(files[0].name):
         return files, np.array([390.0 + 10 * int(path.stem[2:]) for path in files])
     wavelengths = from_names([path.stem for path in files])

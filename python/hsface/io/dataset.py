@@ -1,6 +1,6 @@
 """A labelled set, and how it was understood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -22,3 +22,4 @@ class Dataset:
     positions: NDArray[np.intp] | None = None  # (n, 2): each patch's row and column in its scene
     layout: str = ""
     notes: tuple[str, ...] = ()
+    sizes: dict[tuple[int, ...], int] = field(default_factory=dict)  # samples by (H, W) as stored

@@ -1,7 +1,11 @@
-"""One way to say which file went wrong."""
+"""The readers' errors, and one way to say which file went wrong."""
 
 from pathlib import Path
 from types import TracebackType
+
+
+class NoLabels(ValueError):
+    """The path may hold samples, but does not say whose they are."""
 
 
 class Reading:
@@ -17,7 +21,7 @@ class Reading:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if not isinstance(error, Exception) or isinstance(error, _Named):
+        if not isinstance(error, Exception) or isinstance(error, _Named | NoLabels):
             return
         if isinstance(error, MemoryError):
             cause = "it needs more memory than is free"

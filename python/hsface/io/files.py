@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -29,9 +30,13 @@ class Listing:
 
 
 def list_folder(folder: Path) -> Listing:
-    listing = Listing(folder)
     with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: (numeric_key(entry.name), entry.name))
+        return list_entries(folder, scan)
+
+
+def list_entries(folder: Path, some: Iterable[Path | os.DirEntry[str]]) -> Listing:
+    listing = Listing(folder)
+    entries = sorted(some, key=lambda entry: (numeric_key(entry.name), entry.name))
     headers = {entry.name[:-4] for entry in entries if entry.name[-4:].lower() == ".hdr"}
     for entry in entries:
         path, (stem, suffix) = folder / entry.name, os.path.splitext(entry.name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hsface.io.dataset import Dataset
-from hsface.io.errors import Reading
+from hsface.io.errors import NoLabels, Reading
 from hsface.io.files import list_folder
 from hsface.io.formats import envi, variables
 from hsface.io.layouts import folders
@@ -41,7 +41,7 @@ def load_dataset(
     NPZ or MAT set, or a scene with a `label_map`. `layout`, one of `LAYOUTS`, overrides the guess.
     Images above `max_side` shrink by a whole factor, and all then take the commonest size, or
     `size` (H, W). `progress(done, total)` follows the reading. The rest is as for `read_cube`.
-    Raises FileNotFoundError, or ValueError naming the file and the cause.
+    Raises FileNotFoundError, or ValueError (`NoLabels` among them) naming the file and the cause.
     """
     reader = Reader(wavelengths, white, dark, variable, band_axis)
     loader = _Loader(layout, reader, Sizing(max_side, size), label_map, progress)
@@ -49,10 +49,12 @@ def load_dataset(
     if label_map is None and root.is_dir():
         found = folders.find_people(root, loader.folder_layout(root))
         advice = f"It needs one folder per person, as in {root / 'NAME' / '1.jpg'}, or a manifest."
+        if not found.samples and folders.LOOSE in found.skipped.values():
+            raise NoLabels(f"the files in {root} have no labels. {advice}")
         return loader.samples(found, str(root), advice)
     data = loader.one_file(root)
     if data.labels[0] == "":
-        raise ValueError(f"{root} has no labels: it needs a column `label` or an array `labels`")
+        raise NoLabels(f"{root} has no labels: it needs a column `label` or an array `labels`")
     return data
 
 
@@ -78,20 +80,14 @@ def load_samples(
     loader = _Loader(layout, reader, Sizing(max_side, size), label_map, progress)
     names = [paths] if isinstance(paths, str | os.PathLike) else paths
     given = [existing(name) for name in names]
-    if sets := [path for path in given if label_map is not None or _is_set(path, layout)]:
+    # Among several files, a .txt is someone's notes.
+    tried = [path for path in given if len(given) == 1 or path.suffix.lower() != ".txt"]
+    if sets := [path for path in tried if label_map is not None or _is_set(path, layout)]:
         if len(given) > 1:
             raise ValueError(f"{sets[0]} is a whole set, so give it alone")
         return loader.one_file(sets[0])
-    found, headers = Found(layout or "people"), set(given)
-    for path in given:
-        # A shell's `*` names each ENVI cube twice.
-        if path.suffix.lower() in envi.RAW_SUFFIXES and envi.header_beside(path) in headers:
-            continue
-        part = folders.find_samples(path, loader.folder_layout(path))
-        found.samples += part.samples
-        found.skipped |= part.skipped
-        found.layout = found.layout if part.layout == "people" else part.layout
-    return loader.samples(found, ", ".join(map(str, given)) or "an empty list", "")
+    found = folders.find_samples(given, loader.folder_layout(given[0]) if given else None)
+    return loader.samples(found, ", ".join(map(str, given[:3])) or "an empty list", "")
 
 
 def is_one_cube(path: PathLike, layout: str | None = None) -> bool:
@@ -146,13 +142,13 @@ class _Loader:
     def one_file(self, path: Path) -> Dataset:
         if self.label_map is not None:
             data = read_scene(self.reader.read(path), self.label_map)
-            return self._finished(data, "scene", path, Reader())
+            return replace(self._finished(data, "scene", path, Reader()), sizes={})
         if self.layout in folders.LAYOUTS:
             raise NotADirectoryError(f"{path} is a file, but layout `{self.layout}` is a folder")
         if self.layout in ("manifest", "spectra") or path.suffix.lower() in TABLE_SUFFIXES:
             return self._table(path)
         if path.suffix.lower() not in variables.SUFFIXES:
-            raise NotADirectoryError(
+            raise NoLabels(
                 f"{path} is a file, not a folder of people, a CSV table or an NPZ or MAT set. "
                 "If it is one scene, give the label_map option"
             )

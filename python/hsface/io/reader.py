@@ -12,9 +12,11 @@ from hsface.io.cube import Cube
 from hsface.io.errors import Reading, sides
 from hsface.io.files import Listing, list_folder
 from hsface.io.formats import arrays, envi, photograph, tiff, variables
+from hsface.io.layouts.spectra import read_spectra, spectra_header
 from hsface.io.limits import check_cube
 from hsface.io.options import Hints, PathLike, Values
 from hsface.io.storage import allocate, blocks
+from hsface.io.text import TABLE_SUFFIXES, Table
 from hsface.io.wavelengths import from_option, same
 
 
@@ -91,13 +93,8 @@ class Reader:
 
     def _reference(self, value: Values) -> Cube:
         if isinstance(value, str | os.PathLike):
-            path = existing(value)
-            with Reading(path):
-                try:
-                    cube = _read_file(path, replace(self.hints, variable=None))
-                except ValueError:
-                    # The variable option names the samples' array, and maybe this one too.
-                    cube = _read_file(path, self.hints)
+            with Reading(path := existing(value)):
+                cube = _read_reference(path, self.hints)
         elif (array := np.asarray(value)).ndim in (1, 3):
             cube = Cube(array if array.ndim == 3 else array[:, None, None])
         else:
@@ -145,6 +142,19 @@ def _matched(
     return mean, "column by column" if by_column else "as its mean spectrum"
 
 
+def _read_reference(path: Path, hints: Hints) -> Cube:
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        if (header := spectra_header(table := Table(path))) is None:
+            raise ValueError("a reference spectrum needs a header such as wavelength,white")
+        spectra = read_spectra(table, header)
+        return Cube(spectra.images.mean(axis=0)[:, None, None], spectra.wavelengths)
+    try:
+        return _read_file(path, replace(hints, variable=None))
+    except ValueError:
+        # The variable option names the samples' array, and perhaps this one too.
+        return _read_file(path, hints)
+
+
 def _read_file(source: Path | Listing, hints: Hints) -> Cube:
     if isinstance(source, Listing):
         return read_bands(source, _read_band)
@@ -162,11 +172,16 @@ def _read_file(source: Path | Listing, hints: Hints) -> Cube:
         return envi.read_envi(source)
     if suffix in variables.SUFFIXES:
         return arrays.read_array_cube(source, hints)
-    if suffix in tiff.SUFFIXES:
-        return tiff.read_tiff(source, hints)
     if header := envi.header_beside(source):
         with Reading(header):
-            return envi.read_envi(header, source)
+            if (
+                suffix in envi.RAW_SUFFIXES
+                or header.stem == source.name
+                or envi.describes_tiff(header)
+            ):
+                return envi.read_envi(header, source)
+    if suffix in tiff.SUFFIXES:
+        return tiff.read_tiff(source, hints)
     if suffix and suffix in envi.RAW_SUFFIXES and not photograph.is_photograph(source):
         raise ValueError(f"raw data needs its ENVI header, {source.stem}.hdr, beside it")
     return photograph.read_photograph(source)

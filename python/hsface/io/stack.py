@@ -100,6 +100,7 @@ class _Pile:
             tuple(self.paths),
             good_bands=None if plain else good,
             notes=tuple(notes),
+            sizes=dict(self.shapes.most_common()),
         )
 
     def _check(self, n: int, cube: Cube) -> None:

@@ -4,14 +4,14 @@ import functools
 import math
 import os
 import resource
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+from hsface._large import on_disk
 
 _BLOCK_VALUES = 2**19
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -22,15 +22,6 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[A
     if math.prod(shape) * np.dtype(dtype).itemsize <= memory_bytes() // 4:
         return np.empty(shape, dtype)
     return on_disk(shape, dtype)
-
-
-def on_disk(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """An empty array in a private file with no name, which goes when the array does."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    with tempfile.TemporaryFile(dir=_folder_on_disk(size)) as file:
-        # Reserved now, since a full disk under a mapping kills the process.
-        os.posix_fallocate(file.fileno(), 0, size)
-        return np.memmap(file, dtype, "r+", shape=shape)
 
 
 def blocks(array: NDArray[Any], axis: int = 0) -> Iterator[slice]:
@@ -48,18 +39,3 @@ def memory_bytes() -> int:
     texts = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if os.path.exists(name)]
     limits += [int(text) for text in texts if text.isdigit()]
     return min(limit for limit in limits if limit > 0)
-
-
-def _folder_on_disk(size: int) -> str:
-    mounts = Path("/proc/self/mountinfo").read_text(errors="replace").splitlines()
-    in_memory = {line.split()[2] for line in mounts if " - tmpfs " in line or " - ramfs " in line}
-    folders = (tempfile.gettempdir(), "/var/tmp", os.path.expanduser("~"))
-    for folder in folders:
-        if os.access(folder, os.W_OK) and shutil.disk_usage(folder).free > size:
-            device = os.stat(folder).st_dev
-            if f"{os.major(device)}:{os.minor(device)}" not in in_memory:
-                return folder
-    raise ValueError(
-        f"the data needs {size / 1e9:,.1f} GB, and no disk under {', '.join(folders)} has room: "
-        "point TMPDIR at one that has, or shrink the images with the max_side option"
-    )

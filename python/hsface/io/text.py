@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?")
     for mark, other in (".,", ",.")
 }
+NUMBER = re.compile(r"[-+\u2212]?[\d.,][\d.,' \u2019]*(e[-+]?\d+)? ?%?", re.IGNORECASE)
 _SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", " ": None, "'": None, "\u2019": None, "_": "?"})
 
 
@@ -28,13 +29,11 @@ class Row(NamedTuple):
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    from charset_normalizer import from_bytes
+    from bs4.dammit import UnicodeDammit
 
-    encodings = ["utf_8", "utf_16", "cp1252"]
-    best = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=100, steps=1).best()
-    if best is None:
-        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(best)
+    # Statistical detectors take short UTF-8 files for Windows ones; this tries them in order.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    return decoded.unicode_markup or ""
 
 
 class Table:
@@ -76,6 +75,14 @@ def tidy(text: str) -> str:
     return text.strip()
 
 
+def check_width(row: Row, header: Row) -> None:
+    if len(row.cells) > len(header.cells):
+        raise ValueError(
+            f"line {row.line} has {len(row.cells)} cells, and the header {len(header.cells)}: "
+            "a cell that holds the separator needs quotes"
+        )
+
+
 def heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
@@ -91,7 +98,7 @@ def find_column(header: Row, names: Sequence[str]) -> int | None:
     return None
 
 
-def decimal_mark(cells: Sequence[str], delimiter: str) -> str:
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The point or the comma, whichever these numbers use. Raises ValueError if they don't tell."""
     unsure = None
     for cell in cells:

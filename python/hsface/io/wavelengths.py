@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hsface.io.errors import Reading
 from hsface.io.limits import MAX_BANDS
-from hsface.io.text import Table, decimal_mark, number
+from hsface.io.text import NUMBER, Row, Table, check_width, decimal_mark, number
 
 Wavelengths = NDArray[np.float64]
 _UNITS = {
@@ -20,6 +20,10 @@ _UNITS = {
     r"m|met(er|re)s?": 1e9,
     r"angstroms?": 0.1,
 }
+AXIS = re.compile(
+    r"(wave[ _]?(lengths?|numbers?)|lambda|λ|wl|wvl|[nuµμ]m|(?P<band>bands?))(?![a-z\d])\D*(-1.?)?",
+    re.IGNORECASE,
+)
 _IN_NAME = re.compile(r"(\d+(?:[.,]\d+)?)[ _]?(nm|nanomet[a-z]+|[uµμ]m|micromet[a-z]+)(?![a-z])")
 
 
@@ -51,6 +55,12 @@ def from_names(names: Sequence[str]) -> Wavelengths | None:
             return None
         found.append(float(match[1].replace(",", ".")) * (1 if match[2][0] == "n" else 1e3))
     return np.round(found, 4) if found and len(set(found)) == len(found) else None
+
+
+def wavelength_column(row: Row) -> int | None:
+    """The column headed `wavelength` or the like, or failing that, `band`."""
+    matches = {n: match for n, cell in enumerate(row.cells) if (match := AXIS.fullmatch(cell))}
+    return min(matches, key=lambda n: bool(matches[n]["band"]), default=None)
 
 
 def from_option(option: ArrayLike | os.PathLike[str]) -> Wavelengths:
@@ -101,13 +111,18 @@ def _from_file(path: Path) -> tuple[ArrayLike, str]:
         return np.load(path, mmap_mode="r"), ""
     table = Table(path)
     rows = list(table.rows())
-    start = next((n for n, row in enumerate(rows) if re.match(r"\d[\d.,e+ ]*$", row.cells[-1])), 0)
-    title = " ".join(rows[start - 1].cells) if start else ""
-    if len(rows) - start == 1:
-        cells = rows[start].cells
-    elif rows and all(len(row.cells) == 1 for row in rows[start:]):
-        cells = [row.cells[0] for row in rows[start:]]
+    start = next((n for n, row in enumerate(rows) if NUMBER.fullmatch(row.cells[0])), 0)
+    title = ""
+    if headers := [row for row in rows[: start + 1] if wavelength_column(row) is not None]:
+        header, column = headers[-1], wavelength_column(headers[-1]) or 0
+        title, body = header.cells[column], rows[rows.index(header) + 1 :]
+        for row in body if len(body) > 1 else ():
+            check_width(row, header)
+        across = body[0].cells if body else header.cells[1:]
+        cells = [row.cell(column) for row in body] if len(body) > 1 else across
+    elif len(rows) == start + 1 or all(len(row.cells) == 1 for row in rows[start:]):
+        cells = [cell for row in rows[start:] for cell in row.cells]
     else:
-        raise ValueError("it needs wavelengths alone, in one row or one column with decimal points")
+        raise ValueError("it needs one row or one column of numbers, or a column named wavelength")
     decimal = decimal_mark(cells, table.delimiter)
     return [number(cell, decimal) for cell in cells], title

@@ -28,6 +28,10 @@ def header_beside(raw: Path) -> Path | None:
     return next((raw.with_name(name) for name in names if raw.with_name(name).is_file()), None)
 
 
+def describes_tiff(path: Path) -> bool:
+    return bool(_parse(path).get("file type") == "tiff")
+
+
 def read_envi(path: Path, raw: Path | None = None) -> Cube:
     """The cube that the header at `path` describes."""
     header = _parse(path)
@@ -56,7 +60,7 @@ def _parse(path: Path) -> Header:
     lines = read_text(path).lower().strip().splitlines()
     if len(lines) > MAX_HEADER_LINES:
         raise ValueError(f"it is above the limit of {MAX_HEADER_LINES:,} lines for an ENVI header")
-    lines = [line for line in map(str.strip, lines) if line and line[0] != ";"]
+    lines = [line for line in map(str.strip, lines) if line and line[0] not in ";#"]
     if not lines or not lines[0].startswith("envi"):
         raise ValueError("it is not an ENVI header, whose first line is ENVI")
     text = re.sub(r"[µμ]", "u", "\n".join(["ENVI", *lines[1:], ""]))
@@ -70,7 +74,7 @@ def _parse(path: Path) -> Header:
             raise ValueError("a { in it is never closed") from error
     return {
         " ".join(key.replace("_", " ").split()): (
-            value.partition(";")[0].strip() if isinstance(value, str) else value
+            re.split("[;#]", value)[0].strip(' \t"') if isinstance(value, str) else value
         )
         for key, value in header.items()
     }

@@ -1,5 +1,9 @@
 """TIFF: bands as pages, planes or samples, or else a photograph."""
 
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +29,7 @@ _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 
 def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube:
     """The largest image or stack of the file, without its thumbnails."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
+    with _opened(path) as file:
         stack = _largest(file)
         first, page = stack[0], stack[0].keyframe
         check_expansion((len(stack), *first.shape), first.dtype.itemsize, file.filehandle.size)
@@ -50,18 +52,37 @@ def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube
 
 
 def has_bands(path: Path) -> bool:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
+    with _opened(path) as file:
         stack = _largest(file)
         return not _is_picture(stack) and (len(stack) > 1 or stack[0].ndim > 2)
 
 
 def is_picture(path: Path) -> bool:
+    with _opened(path) as file:
+        return _is_picture(_largest(file))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["TiffFile"]:
+    """tifffile logs lost pages and strips and carries on, which would give a wrong cube."""
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
-        return _is_picture(_largest(file))
+    faults, thread = [], threading.get_ident()
+
+    def keep(record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        if record.thread == thread and record.levelno >= logging.ERROR and "TiffTag" not in message:
+            faults.append(message.partition("> ")[2] or message)
+        return record.thread != thread
+
+    tifffile.logger().addFilter(keep)
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    finally:
+        tifffile.logger().removeFilter(keep)
+    if faults:
+        raise ValueError(f"it is damaged ({faults[0]})")
 
 
 def _largest(file: "TiffFile") -> list["TiffPageSeries"]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsface.io.dataset import Dataset
+from hsface.io.errors import NoLabels
 from hsface.io.formats.arrays import (
     choose,
     is_vector,
@@ -36,8 +37,8 @@ def read_archive(path: Path, wanted: str | None) -> Dataset:
     with open_variables(path) as variables:
         labels, groups = _names(variables, _LABELS), _names(variables, ("groups", "group"))
         if labels is None and "images" not in variables:
-            raise ValueError(
-                f"a set needs the arrays images and labels, but it has {listing(variables)}. "
+            raise NoLabels(
+                f"{path} needs the arrays images and labels, but has {listing(variables)}. "
                 "If it is one scene, give the label_map option"
             )
         candidates = with_axes(variables, 2)

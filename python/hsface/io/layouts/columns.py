@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from hsface.io.text import Row
-
 LABEL = (
     "label", "labels", "person", "personid", "personname", "subject", "subjectid", "identity",
     "class", "classname", "name", "target", "id",
@@ -24,11 +22,3 @@ def checked_names(names: list[str], lines: Sequence[int], what: str) -> list[str
                 "spell them alike if they are one, or further apart if they are two"
             )
     return names
-
-
-def check_width(row: Row, header: Row) -> None:
-    if len(row.cells) > len(header.cells):
-        raise ValueError(
-            f"line {row.line} has {len(row.cells)} cells, and the header {len(header.cells)}: "
-            "a cell that holds the separator needs quotes"
-        )

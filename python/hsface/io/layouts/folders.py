@@ -1,16 +1,19 @@
 """Sets whose folders or file names tell who is who."""
 
 import re
+from itertools import groupby
 from pathlib import Path
 
 from hsface.io.bands import UWA_SESSION, band_files, is_uwa, named_as_bands
 from hsface.io.errors import Reading
-from hsface.io.files import Listing, list_folder, samples_in
+from hsface.io.files import Listing, list_entries, list_folder, samples_in
 from hsface.io.formats.arrays import POLYU
+from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
 from hsface.io.layouts.samples import Found, Sample
 from hsface.io.text import tidy
 
 LAYOUTS = ("people", "bands", "uwa", "polyu", "yale")
+LOOSE = "not in a person's folder"
 _NAMED = {"yale": re.compile(r"(subject\d\d)[._]?[a-z].*", re.IGNORECASE), "polyu": POLYU}
 
 
@@ -19,22 +22,22 @@ def find_people(root: Path, layout: str | None) -> Found:
     walk, listing = _Walk(layout), list_folder(root)
     if not walk.by_file_name(listing):
         for path in listing.cubes + listing.images:
-            listing.skipped[path] = "not in a person's folder"
+            listing.skipped[path] = LOOSE
         walk.people(listing)
     return walk.found
 
 
-def find_samples(path: Path, layout: str | None) -> Found:
-    """A file, a folder of bands, or all that a folder holds, with labels where there are any."""
+def find_samples(paths: list[Path], layout: str | None) -> Found:
+    """Files, folders of bands and all that folders hold, with labels where there are any."""
     walk = _Walk(layout)
-    if not path.is_dir():
-        walk.found.samples.append(Sample(path))
-        return walk.found
-    listing = list_folder(path)
-    if walk.as_bands(listing, "") or walk.by_file_name(listing):
-        return walk.found
-    walk.files(listing, "")
-    walk.people(listing, bands_are_people=False)
+    for parent, run in groupby(paths, lambda path: None if path.is_dir() else path.parent):
+        if parent is not None:
+            walk.chosen(parent, list(run))
+            continue
+        for listing in map(list_folder, run):
+            if not (walk.as_bands(listing, "") or walk.by_file_name(listing)):
+                walk.files(listing, "")
+                walk.people(listing, bands_are_people=False)
     return walk.found
 
 
@@ -83,7 +86,7 @@ class _Walk:
             listing, label = list_folder(folder), tidy(folder.name)
             if self.forced in (None, "uwa") and UWA_SESSION.fullmatch(folder.name):
                 stray = listing.cubes + listing.images
-                listing.skipped |= dict.fromkeys(stray, "not in a person's folder")
+                listing.skipped |= dict.fromkeys(stray, LOOSE)
                 self.people(listing)
             elif not self.as_bands(listing, label if bands_are_people or is_uwa(listing) else ""):
                 self._person(listing, label)
@@ -91,6 +94,20 @@ class _Walk:
     def files(self, listing: Listing, label: str) -> None:
         self.found.samples += [Sample(path, label) for path in samples_in(listing)]
         self.found.skipped |= listing.skipped
+
+    def chosen(self, folder: Path, files: list[Path]) -> None:
+        """Take files that were named one by one. A shell's `*` brings strays and bands too."""
+        if len(files) == 1:
+            self.found.samples.append(Sample(files[0]))
+            return
+        places: dict[Path, int] = {}
+        for file in files:
+            header = header_beside(file) if file.suffix.lower() in RAW_SUFFIXES else None
+            places.setdefault(header or file, len(places))
+        listing = list_entries(folder, places)
+        if not self.as_bands(listing, ""):
+            self.found.samples += map(Sample, sorted(samples_in(listing), key=places.__getitem__))
+            self.found.skipped |= listing.skipped
 
     def as_bands(self, listing: Listing, label: str) -> bool:
         """Take the folder as one cube, if its names or the layout say that it is one."""

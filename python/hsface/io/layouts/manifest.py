@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from hsface.io.layouts.columns import GROUP, LABEL, check_width, checked_names
+from hsface.io.layouts.columns import GROUP, LABEL, checked_names
 from hsface.io.layouts.samples import Box, Found, Sample
-from hsface.io.text import Row, Table, decimal_mark, find_column, heading, number, tidy
+from hsface.io.text import Row, Table, check_width, decimal_mark, find_column, heading, number, tidy
 
 _PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "cube", "photo")
 _CORNER = (("left", "x", "x1", "xmin", "boxx"), ("top", "y", "y1", "ymin", "boxy"))
@@ -121,6 +121,8 @@ def _box(values: list[float], by_extent: bool) -> Box:
     left, top, right, bottom = values
     if by_extent:
         right, bottom = left + right, top + bottom
-    if not (all(map(math.isfinite, values)) and right - left > 1 and bottom - top > 1):
+    if not all(map(math.isfinite, values)):
+        raise ValueError("a number is not finite")
+    if right - left <= 1 or bottom - top <= 1:
         raise ValueError("the width and the height must be above 1: boxes are in pixels")
     return round(left), round(top), round(right), round(bottom)

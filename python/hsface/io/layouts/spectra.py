@@ -2,41 +2,30 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hsface.io.dataset import Dataset
-from hsface.io.layouts.columns import GROUP, LABEL, check_width, checked_names
-from hsface.io.text import Row, Table, decimal_mark, find_column, number, tidy
-from hsface.io.wavelengths import to_nm
+from hsface.io.layouts.columns import GROUP, LABEL, checked_names
+from hsface.io.layouts.numbers import read_body
+from hsface.io.text import NUMBER, Row, Table, decimal_mark, find_column, heading, number
+from hsface.io.wavelengths import AXIS, to_nm, wavelength_column
 
-_AXIS = re.compile(
-    r"(wave[ _]?(lengths?|numbers?)|lambda|λ|wl|wvl|[nuµμ]m|bands?)(?![a-z\d])\D*(-1\)?)?"
+# A prefix, a number and perhaps a unit: 400, X400, band_7, 400.5 (nm).
+_BAND = re.compile(
+    r"([^\W\d]*[ _.-]?)(\d+(?:[.,' \u2019]\d+)*(?:e[-+]?\d+)?)[ _]?[(\[]?([nuµμ]m)?[)\]]?",
+    re.IGNORECASE,
 )
-_BAND = re.compile(r"([^\W\d]*[ _.-]?)(\d+(?:[.,]\d+)*(?:e[-+]?\d+)?)[ _]?[(\[]?([nuµμ]m)?[)\]]?")
-_SUMMARY = re.compile(r"average|avg|mean|median|std|stdev|sd", re.IGNORECASE)
-_NUMBER = re.compile(r"[-+\u2212]?[\d.,][\d.,' ]*(e[-+]?\d+)?%?", re.IGNORECASE)
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-class Texts(NamedTuple):
-    """The cells of the columns that hold no spectra."""
-
-    lines: Sequence[int]
-    columns: dict[int, list[str]]
-
-    def names(self, column: int | None, what: str) -> list[str]:
-        cells = [""] * len(self.lines) if column is None else self.columns[column]
-        return checked_names(cells, self.lines, what)
+_NOT_A_SAMPLE = re.compile(r"average|avg|mean|median|std|stdev|sd|fwhm(\W.*)?", re.IGNORECASE)
+_GLANCE = 3  # the rows below a header that show what its columns hold
 
 
 class Header(NamedTuple):
     row: Row
     above: Row | None
+    below: list[Row]
     axis: int | None  # the column of wavelengths, if samples are in columns
     bands: dict[int, re.Match[str]]  # by column, if samples are in rows
 
@@ -44,22 +33,19 @@ class Header(NamedTuple):
     def in_nm(self) -> bool:
         return self.axis is not None or _rising_nm(self.bands)
 
+    def has_numbers(self, column: int | None) -> bool:
+        return any(NUMBER.fullmatch(row.cell(column)) for row in self.below)
+
 
 def spectra_header(table: Table) -> Header | None:
     """The first row that names the bands or their column, and has numbers below it."""
     above = None
-    for row, below in pairwise(table.head()):
-        cells = [cell.casefold() for cell in row.cells]
-        axis = next((n for n, cell in enumerate(cells[:3]) if _AXIS.fullmatch(cell)), None)
-        bands = _band_columns(cells)
-        # Under `wavelength,400,410`, a small whole number is a label.
-        labelled = _rising_nm(bands) and re.fullmatch(r"\d\d?", below.cell(axis))
-        if _NUMBER.fullmatch(below.cell(axis)) and axis != len(cells) - 1 and not labelled:
-            return Header(row, above, axis, {})
-        if len(bands) > 1 and any(_NUMBER.fullmatch(below.cell(column)) for column in bands):
-            named = any(match[1] or match[3] for match in bands.values())
-            if named or _rising_nm(bands) or find_column(row, LABEL) is not None:
-                return Header(row, above, None, bands)
+    for row in table.head():
+        axis, bands = wavelength_column(row), _band_columns(row.cells)
+        if len(row.cells) > 1 and (axis is not None or len(bands) > 1):
+            header = Header(row, above, list(islice(table.rows(row.line), _GLANCE)), axis, bands)
+            if found := _confirmed(header):
+                return found
         above = row
     return None
 
@@ -70,113 +56,123 @@ def read_spectra(table: Table, header: Header) -> Dataset:
     return _in_columns(table, header, header.axis)
 
 
+def _confirmed(header: Header) -> Header | None:
+    """The header, as that of rows or of columns, unless it is a line of the title."""
+    if not header.below:
+        return None
+    first, rising = header.below[0], _rising_nm(header.bands)
+    if header.has_numbers(header.axis) and (wavelength_column(first) is None or _is_units(first)):
+        # Under `wavelength,400,410`, a small whole number is a label.
+        labelled = rising and re.fullmatch(r"\d\d?", first.cell(header.axis))
+        return header._replace(axis=None) if labelled else header
+    named = any(match[1] or match[3] for match in header.bands.values())
+    likely = named or rising or find_column(header.row, LABEL) is not None
+    numbers = any(NUMBER.fullmatch(first.cell(column)) for column in header.bands)
+    # A title such as `Measured,2024,2025` has the real header below it.
+    title = (
+        any(heading(cell) in LABEL for cell in first.cells) and len(_band_columns(first.cells)) > 1
+    )
+    return (
+        header._replace(axis=None)
+        if likely and numbers and len(header.bands) > 1 and not title
+        else None
+    )
+
+
+def _is_units(row: Row) -> bool:
+    return all(len(cell) < 6 and not NUMBER.fullmatch(cell) for cell in row.cells)
+
+
 def _band_columns(cells: list[str]) -> dict[int, re.Match[str]]:
     """The columns named by the commonest prefix and a number, so that `session2` is no band."""
     matches = {n: match for n, cell in enumerate(cells) if (match := _BAND.fullmatch(cell))}
-    prefixes = Counter(match[1] for match in matches.values()).most_common(1)
-    return {n: match for n, match in matches.items() if match[1] == prefixes[0][0]}
+    prefixes = Counter(match[1].lower() for match in matches.values()).most_common(1)
+    return {n: match for n, match in matches.items() if match[1].lower() == prefixes[0][0]}
 
 
 def _rising_nm(bands: dict[int, re.Match[str]]) -> bool:
-    values = [float(re.split("[.,]", match[2])[0]) for match in bands.values()]
+    values = [float(re.split(r"\D", match[2])[0]) for match in islice(bands.values(), 5)]
     return len(values) > 1 and values[0] >= 100 and values == sorted(values)
 
 
 def _in_rows(table: Table, header: Header) -> Dataset:
     row, columns = header.row, list(header.bands)
-    values, texts = _body(table, row, columns)
     label, group = find_column(row, LABEL), find_column(row, GROUP)
-    others = [n for n in range(len(row.cells)) if n not in header.bands and n != group]
-    # An unnamed column that counts the rows is the index that pandas and R write.
+    others = [n for n in range(len(row.cells)) if n not in header.bands and n not in (label, group)]
+    for n in others:
+        if row.cells[n][:1].isdigit() or (
+            not row.cells[n] and n > columns[0] and header.has_numbers(n)
+        ):
+            raise ValueError(f"column {n + 1} is headed {row.cells[n]!r}, which is no wavelength")
+    body = read_body(table, row, columns)
     if label is None and len(others) == 1:
-        counts = texts.columns[others[0]]
-        label = None if len(set(counts)) == len(counts) and "".join(counts).isdigit() else others[0]
-    cells = [match[2] for match in header.bands.values()]
-    decimal, first = decimal_mark(cells, table.delimiter), header.bands[columns[0]]
-    units = first[3] or first[1].replace("_", " ")
-    wavelengths, notes = to_nm([number(cell, decimal) for cell in cells], units)
-    groups = texts.names(group, "group")
+        cells = body.texts[others[0]]
+        # A column that counts the rows is the index that pandas and R write.
+        if len(set(cells)) < len(cells) or not "".join(cells).isdigit():
+            label = others.pop()
+    numbers, first = [match[2] for match in header.bands.values()], header.bands[columns[0]]
+    decimal, units = decimal_mark(numbers, table.delimiter), first[3] or first[1].replace("_", " ")
+    wavelengths, notes = to_nm([number(cell, decimal) for cell in numbers], units)
     if label is not None:
         notes += (f"Each row is a sample, labelled by the column {row.cells[label]!r}.",)
+    groups = body.names(group, "group")
     return Dataset(
-        values.astype(np.float32),
-        np.array(texts.names(label, "label")),
+        body.values.astype(np.float32),
+        np.array(body.names(label, "label")),
         wavelengths,
         groups=np.array(groups) if any(groups) else None,
-        notes=notes,
+        notes=notes + _left_out([row.cells[n] for n in others]),
     )
 
 
 def _in_columns(table: Table, header: Header, axis: int) -> Dataset:
-    row, above = header.row, header.above
-    named = range(axis + 1, len(row.cells))
-    columns = [n for n in named if row.cells[n] and not _SUMMARY.fullmatch(row.cells[n])]
+    row, units = header.row, header.row.cells[axis]
+    if _is_units(header.below[0]):
+        row, units = (
+            row._replace(line=header.below[0].line),
+            f"{units} {header.below[0].cell(axis)}",
+        )
+    spare = [
+        n
+        for n, cell in enumerate(row.cells)
+        if _NOT_A_SAMPLE.fullmatch(cell) or AXIS.fullmatch(cell)
+    ]
+    unread = set(spare)
+    columns = [
+        n for n, cell in enumerate(row.cells) if cell and n not in unread and header.has_numbers(n)
+    ]
+    body = read_body(table, row, [axis, *columns], spare)
+    for n, cells in body.texts.items():
+        if n not in unread and (n > axis or row.cell(n)) and any(map(NUMBER.fullmatch, cells)):
+            raise ValueError(f"column {n + 1} holds numbers, but lacks a name or its first values")
+    wavelengths, notes = to_nm(body.values[:, 0], units.replace("_", " "))
+    spectra = body.values[:, 1:].T
+    if columns and columns[0] < axis and (np.diff(spectra[0]) == 1).all():
+        spectra, columns = spectra[1:], columns[1:]  # it counts the rows
     if not columns:
-        raise ValueError(f"line {row.line} names no samples")
-    summaries = [n for n in named if _SUMMARY.fullmatch(row.cells[n])]
-    values, texts = _body(table, row, [axis, *columns], unread=summaries)
-    for n in named:
-        if not row.cells[n] and any(texts.columns[n]):
-            raise ValueError(f"column {n + 1} has values, but no name on line {row.line}")
-    wavelengths, notes = to_nm(values[:, 0], row.cells[axis].replace("_", " "))
-    names = row.cells
-    # Two header rows: each person's name once, above that person's repeats.
-    if above and above.cell(axis + 1) and len(above.cells) > axis + 2 and not above.cell(axis):
-        names = list(accumulate(map(above.cell, range(len(names))), lambda last, new: new or last))
-    notes += ("Each column is a sample, labelled by its heading.",)
-    if summaries:
-        notes += (f"{len(summaries)} columns of averages or spreads were dropped.",)
+        raise ValueError(f"it has no samples beside its column {row.cells[axis]!r}")
+    names = _column_names(header, axis)
     labels = checked_names([names[n] for n in columns], [row.line] * len(columns), "label")
-    spectra = np.ascontiguousarray(values[:, 1:].T, np.float32)
-    return Dataset(spectra, np.array(labels), wavelengths, notes=notes)
-
-
-def _body(
-    table: Table, header: Row, columns: list[int], unread: list[int] | None = None
-) -> tuple[NDArray[np.float64], Texts]:
-    """The numbers in `columns` below the header, and the other cells."""
-    try:
-        return _plain_body(table, header, columns, unread or [])
-    except ValueError:
-        pass  # read cell by cell, which accepts more and can name the line
-    rows = [row for row in table.rows(header.line) if row.cells != header.cells]
-    decimal = decimal_mark(
-        [cell for row in rows for n in columns if _NUMBER.fullmatch(cell := row.cell(n))],
-        table.delimiter,
+    read = {axis, *columns}
+    notes += ("Each column is a sample, labelled by its heading.",)
+    notes += _left_out([cell for n, cell in enumerate(row.cells) if n not in read])
+    return Dataset(
+        np.ascontiguousarray(spectra, np.float32), np.array(labels), wavelengths, notes=notes
     )
-    values = np.empty((len(rows), len(columns)))
-    for row, slot in zip(rows, values, strict=True):
-        check_width(row, header)
-        for place, column in enumerate(columns):
-            try:
-                slot[place] = value = number(row.cell(column), decimal)
-                if not abs(value) <= _LARGEST:
-                    raise ValueError(f"{row.cell(column)!r} is not a finite number")
-            except ValueError as error:
-                where = f"line {row.line}, column {column + 1} ({header.cells[column]})"
-                raise ValueError(f"on {where}, {error}") from error
-    others = set(range(len(header.cells))) - set(columns)
-    texts = {n: [row.cell(n) for row in rows] for n in others}
-    return values, Texts([row.line for row in rows], texts)
 
 
-def _plain_body(
-    table: Table, header: Row, columns: list[int], unread: list[int]
-) -> tuple[NDArray[np.float64], Texts]:
-    """`_body` at NumPy's speed. Raises ValueError unless lines are full rows of plain numbers."""
-    lines = table.lines[header.line :]
-    width = lines[0].count(table.delimiter) + 1
-    others = sorted(set(range(width)) - set(columns) - set(unread))
-    texts: dict[int, list[str]] = {n: [] for n in others}
-    keepers = {n: lambda cell, kept=kept: kept.append(tidy(cell)) or 0 for n, kept in texts.items()}
-    values = np.loadtxt(
-        lines, delimiter=table.delimiter, comments=None, quotechar='"', converters=keepers, ndmin=2
-    )
-    if values.shape != (len(lines), width) or width < len(header.cells):
-        raise ValueError("rows are not lines")
-    values = values[:, columns]
-    spare = any(any(texts[n]) for n in others if n >= len(header.cells))
-    repeated = any(header.cell(n) in texts[n] for n in others if header.cell(n))
-    if spare or repeated or not (np.abs(values) <= _LARGEST).all():
-        raise ValueError("some cell needs a closer look")
-    return values, Texts(range(header.line + 1, len(table.lines) + 1), texts)
+def _column_names(header: Header, axis: int) -> list[str]:
+    """The headings, or the row above them if it names each person once, over their repeats."""
+    above = header.above
+    if not above or not above.cell(axis + 1) or len(above.cells) < axis + 3:
+        return header.row.cells
+    if heading(above.cell(axis)) not in ("", *LABEL):
+        return header.row.cells
+    cells = map(above.cell, range(len(header.row.cells)))
+    return list(accumulate(cells, lambda last, cell: cell or last))
+
+
+def _left_out(headings: list[str]) -> tuple[str, ...]:
+    names = list(dict.fromkeys(filter(None, headings)))
+    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    return (f"These columns were left out: {listed}.",) if names else ()

@@ -25,7 +25,7 @@ def finish_set(
         return reader.finish(Cube(cubes[n], data.wavelengths, bad))
 
     if sizing.of(cubes.shape) == cubes.shape[2:] and not reader.references and all_finite(cubes):
-        first = read(0)
+        first, data = read(0), replace(data, sizes={cubes.shape[2:]: len(cubes)})
         if data.images.ndim == 3 and first.wavelengths is None:
             return data
         return replace(

@@ -6,7 +6,6 @@ any library, and its unit rows and noise copies are made before the clock starts
 """
 
 import time
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benches import data, peers_ridge, peers_search
+from benches import data
+from benches.peers_ksrvs import N, fastest
 from benches.race import PAUSE, Runner, meets
 from benches.report import Report, judged
 from benches.workload import Case, Error, Function, Peer, Setup, Workload, each, on_cpus
@@ -22,44 +22,18 @@ from hsface.ksrvs.methods import Trials, sweep
 from hsface.ksrvs.protocol import Protocol, Split
 
 [PAPER] = sweep(["paper"])
-N, MU = PAPER.settings["n_neighbors"], PAPER.settings["mu"]
 STRIDE, TURNS = 12, 5
-
-
-def _bound(peer: Peer, *inputs: Tensor) -> Any:
-    return peer.function(*(tensor.numpy() if peer.numpy else tensor for tensor in inputs))
-
-
-def _fastest(peers: Iterable[Peer], device: str, *inputs: Tensor) -> int:
-    def seconds(peer: Peer) -> float:
-        runner = Runner(peer.name, partial(_bound, peer, *inputs), device)
-        runner.audition(lambda _: Error(0)).turn(0.05)
-        return runner.seconds if peer.rival else np.inf
-
-    return int(np.argmin([seconds(peer) for peer in peers]))
-
-
-def _chain(search: Peer, represent: Peer, probes: Tensor, rows: Tensor, labels: Tensor) -> Any:
-    near = torch.as_tensor(_bound(search, probes)[1])
-    residuals = torch.as_tensor(_bound(represent, probes, near, rows, labels)[1])
-    return labels[near.gather(1, residuals.argmin(dim=1, keepdim=True))[:, 0]].numpy(force=True)
 
 
 def _chains(rows: Tensor, labels: Tensor, splits: list[Split], device: str) -> list[Function]:
     """A call for each of one P's splits. `rows` is (samples, 2, d): each with its noise copy."""
-    plain, chains = Setup(device, quick=True), list[Function]()  # no compiling for five shapes
-    for split in splits:
-        gallery, probes = rows[split.gallery].flatten(0, 1), rows[split.probes, 0]
-        owners = labels[split.gallery].repeat_interleave(2)
-        searches = list(peers_search.peers(gallery, len(probes), N, plain, prepared=False))
-        if not chains:
-            search = _fastest(searches, device, probes)
-            near = torch.as_tensor(_bound(searches[search], probes)[1])
-            solve, size = partial(peers_ridge.represent, mu=MU), N * rows.shape[2]
-            solvers = list(peers_ridge.peers(solve, len(probes), size, rows.dtype, plain))
-            solver = solvers[_fastest(solvers, device, probes, near, gallery, owners)]
-        chains.append(partial(_chain, searches[search], solver, probes, gallery, owners))
-    return chains
+    inputs = [
+        (rows[probes, 0], rows[gallery].flatten(0, 1), labels[gallery].repeat_interleave(2))
+        for gallery, probes in splits
+    ]
+    uncompiled = Setup(device, quick=True)  # each P has its own shapes
+    chain = fastest(*inputs[0], uncompiled, prepared=False)
+    return [partial(chain(gallery, owners, len(z)), z) for z, gallery, owners in inputs]
 
 
 def protocol(setup: Setup) -> tuple[Workload, float]:

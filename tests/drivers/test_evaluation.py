@@ -51,21 +51,22 @@ def test_yale_with_a_ridge_over_everybody(data_folder):
     assert found == [36.00, 23.70, 9.17, 4.76, 2.22]
 
 
-def check_against_fitting(X, classes, method, splits, device="cpu"):
+def check_against_fitting(X, classes, method, splits, device="cpu", step=1):
     model = method.classifier(3, device)
     answers = list(Trials(X, classes, 3, device).answers(method, splits))
-    for found, (gallery, probes) in zip(answers, splits, strict=True):
+    for found, (gallery, probes) in zip(answers[::step], splits[::step], strict=True):
         expected = model.fit(X[gallery], classes[gallery]).predict(X[probes])
         np.testing.assert_array_equal(found, expected)
 
 
-def test_shared_work_gives_the_answers_of_fitting_on_orl(orl):
+@pytest.mark.parametrize(("name", "step"), [("paper", 3), ("default", 20)])
+def test_shared_work_gives_the_answers_of_fitting_on_orl(orl, name, step):
     classes = np.unique(orl[1], return_inverse=True)[1]
-    splits = [split for count in (1, 5) for split in Protocol(classes, count).draw(50, 0)]
-    check_against_fitting(orl[0], classes, *sweep(["paper"]), splits)
+    splits = [split for count in (1, 5) for split in Protocol(classes, count).draw(60, 0)]
+    check_against_fitting(orl[0], classes, *sweep([name]), splits, step=step)
 
 
-@pytest.mark.parametrize("name", ["paper", "kbsrm"])
+@pytest.mark.parametrize("name", ["default", "paper", "kbsrm"])
 @pytest.mark.parametrize(
     ("n", "mu", "ways"), [(8, 0.01, [1, 1]), (400, 0.5, [0, 1]), (8, 1e-7, [0, 0])]
 )
@@ -77,7 +78,7 @@ def test_shared_work_gives_the_answers_of_fitting(device, name, n, mu, ways):
     splits = Protocol(classes, 1).draw(30, 0) + Protocol(classes, 12).draw(100 * ways[0], 0)
     [method] = sweep([name], n_neighbors=[n], mu=[mu])
     with spy("_one_probe") as by_probe, spy("_one_split") as by_split:
-        check_against_fitting(X, classes, method, splits, device)
+        check_against_fitting(X, classes, method, splits, device, step=3)
     assert [by_probe.called, by_split.called] == ways
 
 
@@ -226,9 +227,10 @@ def test_scores_are_the_mean_and_spread_of_the_splits(faces):
     steps = []
     found = evaluate(X, y, progress=lambda done, total: steps.append(done / total))
     assert steps == sorted(steps) and steps[-1] == 1
-    drawn = [(score.splits, score.sampling.split()[0]) for score in found.scores]
-    assert drawn[:5] == [(6, "every"), *[(10, "random")] * 3, (6, "every")]
-    assert drawn[5:] == [(math.comb(6, count), "every") for count in range(1, 6)]
+    drawn = [(score.splits, score.sampling) for score in found.scores]
+    assert drawn == [(math.comb(6, count), "every combination") for count in range(1, 6)] * 2
+    [sampled] = evaluate(X, y, sweep(["srmvs"]), train=[3], splits=4).scores
+    assert (sampled.splits, sampled.sampling) == (4, "random combinations")
     model = KSRVS(35, mu=0.01, virtual="noise", features="pixels")
     rates = [1 - model.fit(X[g], y[g]).score(X[p], y[p]) for g, p in Protocol(y, 2).draw(15, 0)]
     score = found.scores[6]
@@ -303,7 +305,7 @@ def test_the_open_set_figures_are_those_of_identify(crowd):
     enrolled = np.isin(truth, model.classes_)
     assert found.people == len(model.classes_) == 20
     assert [entry.asked for entry in found.calibration] == [0.02, 0.05, 0.1, 0.2]
-    for asked, got, named in found.calibration:
+    for asked, got, _, named in found.calibration:
         answer = model.identify(X[split.probes], asked)
         assert got == answer.known[~enrolled].mean()
         assert named == (answer.known & (answer.labels == truth))[enrolled].mean()

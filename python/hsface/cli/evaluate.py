@@ -98,7 +98,7 @@ def evaluate(
         found.notes.append("If the model was trained on these samples, its errors are flattered.")
     summary = _summary(dataset, samples)
     settings = {"data": data, "samples": summary, **vars(reader), "layout": dataset.layout}
-    settings |= {"max_side": max_side, "model": model, **options}
+    settings |= {"max_side": max_side, "model": model, **options, "first": first or None}
     shown = dataset.images if faces and dataset.images.ndim > 2 else None
 
     from hsface.report.evaluation import evaluation_report

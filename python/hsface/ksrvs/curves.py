@@ -40,6 +40,7 @@ class Calibration(NamedTuple):
 
     asked: float
     got: float
+    spread: float  # the standard deviation of `got` between splits; NaN for one split
     named: float  # the share of enrolled people's probes that were accepted under the right name
 
 
@@ -50,6 +51,11 @@ class OpenSet(NamedTuple):
     named: Floats  # the most that any threshold names correctly within each of those rates
     calibration: list[Calibration]  # those of `ASKED_RATES` that every gallery could support
     people: int  # enrolled in each split, at most
+
+
+def spread_of(values: Floats) -> float:
+    """The standard deviation between splits; NaN for one split."""
+    return float(values.std(ddof=1)) if len(values) > 1 else np.nan
 
 
 def closed_set(
@@ -112,7 +118,7 @@ def open_set(
     # Below one stranger's worth, a rate cannot be measured.
     rates = _RATES[_RATES * min(len(draw.strangers) for draw in draws) >= 1]
     calibration = [
-        Calibration(rate, *np.mean([*map(_Draw.at, draws, limits)], axis=0).tolist())
+        _calibration(rate, *np.transpose([*map(_Draw.at, draws, limits)]))
         for rate, limits in zip(ASKED_RATES, np.transpose(thresholds), strict=True)
         if not np.isnan(limits).any()
     ]
@@ -137,6 +143,10 @@ class _Draw(NamedTuple):
         first_refused = surest[(rates * len(self.strangers) + 1e-9).astype(int)]
         named: Floats = (self.right & (self.enrolled > first_refused[:, None])).mean(axis=1)
         return named
+
+
+def _calibration(asked: float, got: Floats, named: Floats) -> Calibration:
+    return Calibration(asked, float(got.mean()), spread_of(got), float(named.mean()))
 
 
 def _threshold(model: KSRVS, rate: float) -> float:

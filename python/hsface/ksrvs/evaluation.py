@@ -11,8 +11,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from hsface._estimator import Integers, as_labels, number_labels
-from hsface.ksrvs.curves import ClosedSet, OpenSet, closed_set, open_set
-from hsface.ksrvs.methods import SMALL_SET, Method, Trials, sweep
+from hsface.ksrvs.curves import ClosedSet, OpenSet, closed_set, open_set, spread_of
+from hsface.ksrvs.methods import Method, Trials, sweep
 from hsface.ksrvs.protocol import Protocol, Split, without_overlaps
 
 # Yale's 11 images give up to 462 combinations.
@@ -61,12 +61,12 @@ class _Plan(NamedTuple):
     limit: int | None
     first: bool
     seed: int
+    small: bool
 
-    def splits(self, train: int, quick: bool = False) -> tuple[list[Split], str]:
-        """The splits and how they were drawn. A `quick` method shares work between them."""
+    def splits(self, train: int) -> tuple[list[Split], str]:
+        """The splits, and how they were drawn."""
         protocol = Protocol(self.classes, train, self.groups)
-        affordable = quick and len(self.classes) <= SMALL_SET
-        every = affordable and 0 < protocol.combinations <= _MOST_COMBINATIONS
+        every = self.small and 0 < protocol.combinations <= _MOST_COMBINATIONS
         limit = self.limit or (protocol.combinations if every else _FEW_SPLITS)
         if self.first:
             splits, sampling = protocol.first(), "first samples"
@@ -101,7 +101,7 @@ def evaluate(
     methods : from `sweep`; by default the project's KSRVS and the paper's.
     train : by default 1 to 5, while at least half of the classes have probes left.
     splits : at most this many for each `train`. By default every combination, if there are at most
-        500 and X is small; otherwise, and for the default method, 10.
+        500 and X is small; otherwise 10.
     first : use one split, which enrols each class's first samples.
     groups : one value per sample. No group is both enrolled and probed.
     positions, patch : a scene's patch centres and side. No probe overlaps an enrolled patch.
@@ -111,13 +111,13 @@ def evaluate(
     notes = _checked(samples, labels, classes)
     if splits is not None and splits < 1:
         raise ValueError(f"splits must be at least 1, not {splits}")
-    plan = _Plan(classes, _numbered(groups, len(classes)), positions, patch, splits, first, seed)
+    trials, numbers = Trials(samples, classes, seed, device), _numbered(groups, len(classes))
+    plan = _Plan(classes, numbers, positions, patch, splits, first, seed, trials.small)
     counts = _counts(plan, train)
     methods = methods or sweep(["default", "paper"])
     ranked = {method.name: method for method in reversed(methods) if not method.is_baseline}
     traced = [method for method in methods if curves and ranked.get(method.name) is method]
     tickers = _tickers(len(methods) + len(traced), progress)
-    trials = Trials(samples, classes, seed, device)
     scores = [s for method in methods for s in _scores(trials, method, plan, counts, next(tickers))]
     few = plan._replace(limit=min(splits or _FEW_SPLITS, _FEW_SPLITS)).splits(counts[-1])[0]
     drawn = []
@@ -164,7 +164,7 @@ def _counts(plan: _Plan, train: Sequence[int] | None) -> list[int]:
     for count in sorted(set(train or range(1, 6))):
         if count < 1:
             raise ValueError(f"train must be at least 1, not {count}")
-        splits = plan.splits(count)[0]
+        splits = plan._replace(limit=plan.limit or _FEW_SPLITS).splits(count)[0]
         probed = max((len(np.unique(plan.classes[split.probes])) for split in splits), default=0)
         if counts and not train and 2 * probed < people:
             break
@@ -202,7 +202,7 @@ def _tickers(parts: int, progress: Callable[[int, int], None] | None) -> Iterato
 def _scores(
     trials: Trials, method: Method, plan: _Plan, counts: list[int], ticker: _Ticker
 ) -> Iterator[Score]:
-    drawn = [plan.splits(count, quick=method.name != "default") for count in counts]
+    drawn = [plan.splits(count) for count in counts]
     every = [split for splits, _ in drawn for split in splits]
     answers = trials.answers(method, every, ticker(len(every)))
     mistakes = iter(
@@ -211,7 +211,7 @@ def _scores(
     for count, (splits, sampling) in zip(counts, drawn, strict=True):
         wrong = np.array([*islice(mistakes, len(splits))])
         probes = np.array([split.probes.sum() for split in splits])
-        spread = float(np.std(wrong / probes, ddof=1)) if len(splits) > 1 else np.nan
+        spread = spread_of(wrong / probes)
         error, totals = float(np.mean(wrong / probes)), (int(wrong.sum()), int(probes.sum()))
         yield Score(method, count, error, spread, len(splits), sampling, *totals)
 

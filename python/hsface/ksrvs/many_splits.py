@@ -1,4 +1,4 @@
-"""The paper's KSRVS on hundreds of splits of one set, from one ranking and one Gram matrix.
+"""KSRVS on hundreds of splits of one set, from one ranking and one Gram matrix.
 
 The Cholesky factor of some rows' Gram matrix gives them in as many dimensions as there are rows,
 with every inner product kept. Whatever the split, a probe's neighbours are among its few nearest

@@ -18,8 +18,8 @@ from hsface.ksrvs.many_splits import LEAST_MU, SharedRows
 from hsface.ksrvs.protocol import Mask, Split
 from hsface.ksrvs.samples import Recipe
 
-# Up to this many samples, all their inner products are worth keeping (128 MB with noise copies).
-SMALL_SET = 2000
+# Up to this many samples and values, one float64 copy and all inner products are worth keeping.
+_SMALL_SET, _SMALL_VALUES = 2000, 2**25
 # The baselines hold a few float64 matrices of gallery rows by gallery rows.
 _MOST_BASELINE_ROWS = 8000
 _VALUES_AT_ONCE = 2**24
@@ -97,13 +97,14 @@ def in_chunks(mask: Mask, width: int) -> Iterator[Integers]:
 
 
 class Trials:
-    """Runs methods on splits of one set, and keeps the work that the splits have in common."""
+    """Runs methods on splits of one set. If it is `small`, the splits share most of the work."""
 
     def __init__(
         self, samples: NDArray[Any], classes: Integers, seed: int, device: torch.device | str
     ) -> None:
         self._samples, self._classes = samples, classes
         self._seed, self._device = seed, usable_device(device)
+        self.small = len(samples) <= _SMALL_SET and samples.size <= _SMALL_VALUES
         self._shared: dict[str, SharedRows] = {}
         self._short: dict[str, Tensor] = {}
 
@@ -115,11 +116,9 @@ class Trials:
     ) -> Iterator[Integers]:
         """The class numbers given to each split's probes. `tick` is told of splits done."""
         kind = METHODS[method.name]
-        share = len(splits) >= _MANY_SPLITS and len(self._samples) <= SMALL_SET
-        if share and not kind.baseline and kind.rows != "own" and method.settings["mu"] >= LEAST_MU:
-            if kind.rows not in self._shared:
-                self._shared[kind.rows] = SharedRows(self._rows(kind.rows), self._classes)
-            found = self._shared[kind.rows].answers(splits, **method.settings, tick=tick)
+        share = self.small and len(splits) >= _MANY_SPLITS
+        if share and not kind.baseline and (method.settings["mu"] or LEAST_MU) >= LEAST_MU:
+            found = self._all_at_once(method, splits, tick)
             yield from (row[split.probes] for row, split in zip(found, splits, strict=True))
             return
         if share and kind.baseline and kind.rows not in self._short:
@@ -127,6 +126,16 @@ class Trials:
         for split in splits:
             yield self._baseline(method, split) if kind.baseline else self._fitted(method, split)
             tick(1)
+
+    def _all_at_once(
+        self, method: Method, splits: Sequence[Split], tick: Callable[[float], None]
+    ) -> Integers:
+        # A sample's gallery rows depend on no other sample, so one fit has every split's rows.
+        model = method.classifier(self._seed, self._device).fit(self._samples, self._classes)
+        if method.name not in self._shared:
+            self._shared = {method.name: SharedRows(model.gallery_.vectors, self._classes)}
+        matcher = model._matcher
+        return self._shared[method.name].answers(splits, matcher.n_neighbors, matcher.mu, tick)
 
     def _fitted(self, method: Method, split: Split) -> Integers:
         model = method.classifier(self._seed, self._device)

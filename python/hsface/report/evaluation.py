@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 from numpy.typing import NDArray
 
+from hsface.ksrvs.curves import Calibration
 from hsface.ksrvs.evaluation import Curves, Evaluation, Score
 from hsface.ksrvs.methods import METHODS
 from hsface.report.figures import chart, picture
@@ -27,6 +28,11 @@ def by_method(scores: Sequence[Score]) -> list[list[Score]]:
 def error_text(score: Score) -> str:
     """The mean error in %, with its spread if there is one."""
     return f"{100 * score.error:.2f}" + (f" ± {100 * score.spread:.2f}" * (score.splits > 1))
+
+
+def accepted_text(rate: Calibration) -> str:
+    """The mean share of strangers accepted, with its spread if there is one."""
+    return f"{100 * rate.got:.1f}" + f" ± {100 * rate.spread:.1f}" * (rate.spread >= 0) + "%"
 
 
 def sampling_text(score: Score) -> str:
@@ -54,10 +60,10 @@ def strangers_text(curves: Curves) -> str:
         return "Too few people have probes to hold some out as strangers."
     if not curves.open.calibration:
         return "These galleries are too small to set a threshold for strangers."
-    asked, got, named = min(curves.open.calibration, key=lambda entry: abs(entry.asked - 0.05))
+    rate = min(curves.open.calibration, key=lambda entry: abs(entry.asked - 0.05))
     return (
-        f"Asked to accept {asked:.0%} of strangers, it accepted {got:.1%}, "
-        f"and named {named:.1%} of the enrolled people's probes correctly."
+        f"Asked to accept {rate.asked:.0%} of strangers, it accepted {accepted_text(rate)}, "
+        f"and named {rate.named:.1%} of the enrolled people's probes correctly."
     )
 
 
@@ -83,7 +89,7 @@ def evaluation_report(
         least=[min(score.error for score in column) for column in zip(*rows, strict=True)],
         swept=len({row[0].method.name for row in rows}) < len(rows),
         error_text=error_text,
-        sampling_text=sampling_text,
+        accepted_text=accepted_text,
         curves=curves,
         opened=opened,
         cmc=curves and chart(partial(_draw_cmc, curves), "Cumulative match curves"),
@@ -109,7 +115,7 @@ def _draw_open_set(curves: Sequence[Curves], axes: Axes) -> None:
         label = METHODS[entry.method.name].title
         [line] = axes.plot(entry.open.false_accepts, entry.open.named, label=label)
         # A log axis has no place for a threshold that accepted nobody.
-        points = [(got, named) for _, got, named in entry.open.calibration if got]
+        points = [(rate.got, rate.named) for rate in entry.open.calibration if rate.got]
         axes.plot(*np.reshape(points, (-1, 2)).T, "o", color=line.get_color(), markersize=5)
     axes.set(xscale="log", xlabel="Strangers accepted", ylabel="Enrolled people named correctly")
     axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")

@@ -189,6 +189,14 @@ class Shortlist {
     return false;
   }
 
+  // Queries that need the same row come within one panel of each other, and share its check.
+  void check_row(Index row) {
+    Index& recent = checked_[row % kPanelRows];
+    if (recent == row + 1) return;
+    recent = row + 1;
+    if (row_checksum(rows_ + row * width_, width_) != checksums_[row]) job_.raise_alarm();
+  }
+
   __attribute__((noinline)) void rescore(const Candidate* list, Index size, bool screen) {
     const Index ahead = ceil_div(4096, width_ * sizeof(Row) + 256);
     for (Index i = 0; i < size; ++i) {
@@ -199,10 +207,9 @@ class Shortlist {
       const Query* query = queries_ + q * width_;
       const Row* row = rows_ + list[i].row() * width_;
       const Row* next = rows_ + list[least(i + ahead, size - 1)].row() * width_;
-      const std::uint32_t checksum = checksums_ ? checksums_[list[i].row()] : 0;
       const bool out = screen && screened_out(query, row, next, found.kth.distance());
       const double distance = out ? 0 : exact_square(query, row, width_, next);
-      if (checksums_ && row_checksum(row, width_) != checksum) job_.raise_alarm();
+      if (checksums_) check_row(list[i].row());
       if (out) continue;
       if (distance != distance) job_.raise_alarm();
       if (found.add(Neighbour::at(distance, list[i].row()), k_)) limit_to(q, found.kth.distance());
@@ -230,6 +237,7 @@ class Shortlist {
   Index crowded_;     // candidates at which the list is next weeded
   const Index high_room_;
   Index size_ = 0, rescored_ = 0;
+  Index checked_[kPanelRows] = {};  // rows plus 1
   Buffer<float> limits_, high_values_;
   Buffer<Neighbour> nearest_values_;
   Buffer<State> states_;

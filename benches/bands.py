@@ -18,9 +18,9 @@ import torch
 import hsface_kernels as hk
 from hsface import KSRVS, BandSelector, DeepSSL
 from hsface.bands import block_split, scene_blocks
-from hsface.bands.backbones import Backbone
+from hsface.bands.backbones import Backbone, outputs
 from hsface.bands.run import Run
-from hsface.bands.training import Recipe, Trainer, outputs
+from hsface.bands.training import Recipe, Trainer
 from hsface.io.examples import indian_pines, planted_cubes, synthetic_face_cubes
 from hsface.paper.experiments import Protocol
 

@@ -11,7 +11,7 @@ import torch
 
 from drivers.planted import PLANTED, patterned, planted
 from hsface import BandSelector, DeepSSL, _large, study_bands
-from hsface.bands import study
+from hsface.bands import trial
 from hsface.bands.inputs import Standardiser
 from scale.ranks import on_ranks
 
@@ -66,14 +66,14 @@ def test_a_nan_in_a_late_piece_is_named():
 
 
 def test_a_thinned_gallery_keeps_every_class(monkeypatch):
-    monkeypatch.setattr(study, "_MOST_GALLERY_VALUES", 1)
+    monkeypatch.setattr(trial, "_MOST_GALLERY_VALUES", 1)
     found = study_bands(BandSelector(1, n_steps=20), *patterned(10, 6), resamples=0)
     assert found.chosen[1].accuracy.share > 0.8
 
 
 def under_a_cap(path, y):
     """The cap is on private memory, and comes after a small fit has loaded every library."""
-    _large.MOST_BYTES_IN_MEMORY, study._MOST_GALLERY_VALUES = 2**22, 2**20
+    _large.MOST_BYTES_IN_MEMORY, trial._MOST_GALLERY_VALUES = 2**22, 2**20
     X, selector = np.load(path, mmap_mode="r"), BandSelector(3, shortlist=8, n_steps=5)
     study_bands(selector, X[:100], y[:100], sizes=[3], resamples=0)
     used = int(re.search(r"VmData:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
@@ -87,7 +87,7 @@ def under_a_cap(path, y):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on private memory")
 def test_a_set_four_times_a_cap_on_memory(tmp_path):
-    rng, shape = np.random.default_rng(0), (16, 64, 16)
+    rng, shape = np.random.default_rng(0), (16, 128, 8)
     count = 4 * CAP // (2 * np.prod(shape))
     y, noise = rng.integers(8, size=count), rng.integers(200, size=(61, *shape), dtype=np.uint16)
     X = np.lib.format.open_memmap(tmp_path / "set.npy", "w+", np.uint16, (int(count), *shape))

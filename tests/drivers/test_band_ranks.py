@@ -1,9 +1,11 @@
 """Band selection on 2 and 3 real processes."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -54,7 +56,7 @@ def test_ranks_take_the_steps_of_one_process(ranks):
 
 
 def selection(distributed):
-    X, y = planted((3, 3), count=199)
+    X, y = planted(count=199)
     settings = {"shortlist": 6, "n_steps": 20, "distributed": distributed}
     with (
         mock.patch.object(judge, "_score", wraps=judge._score) as scored,
@@ -64,22 +66,29 @@ def selection(distributed):
     ):
         selector = BandSelector(3, **settings).fit(X, y)
     work = scored.call_count, len(loss.call_args.args[0])
-    study = study_bands(selector.set_params(n_steps=2), X, y, sizes=[3], resamples=1)
-    bands = selector.sets_[3], study.chosen[3].bands, study.frequency
     rest = selector.network_.state_dict(), selector.descent_.norms, selector.embed(X)
-    return bands, (*rest, study.chosen[3].hits), work
+    return selector.sets_[3].tolist(), rest, work
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_divide_the_work_and_end_with_the_same_weights_and_bands(ranks):
     bands, rest, work = zip(*on_ranks(ranks, selection, True), strict=True)
     alone, _, (scored, batch) = selection(False)
-    assert_identical([alone, *bands])
+    assert alone == PLANTED and bands == (PLANTED,) * ranks
     assert_identical(rest)
-    assert bands[0][0].tolist() == PLANTED
     scores, shares = np.array(work).T
     assert shares.sum() == batch and np.ptp(shares) <= 1
     assert scores.max() < 1.25 * scored / ranks
+
+
+def studied(distributed):
+    selector = BandSelector(3, n_steps=2, distributed=distributed)
+    study = study_bands(selector, *planted(), sizes=[3], resamples=1)
+    return study.chosen[3].bands, study.chosen[3].hits, study.frequency
+
+
+def test_a_study_matches_one_process():
+    assert_identical([studied(False), *on_ranks(2, studied, True)])
 
 
 def paper(distributed):
@@ -193,29 +202,12 @@ def test_a_killed_rank_gives_an_error(ranks, victim, share):
     on_ranks(ranks, losing_a_rank, victim, share, lost=[victim])
 
 
-SCRIPT = """
-import sys, torch.distributed as dist
-from drivers.planted import planted
-from hsface import BandSelector
-dist.init_process_group("gloo")
-selector = BandSelector(3, shortlist=5, n_steps=5, distributed=True).fit(*planted())
-selector.model_.save(f"{sys.argv[1]}/{dist.get_rank()}")
-dist.destroy_process_group()
-"""
-
-
-def test_under_torchrun(tmp_path):
-    (tmp_path / "select_bands.py").write_text(SCRIPT)
-    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [
-        sys.executable,
-        *launch,
-        "--nproc-per-node=2",
-        tmp_path / "select_bands.py",
-        tmp_path,
-    ]
-    env = {**os.environ, **LOOPBACK, "PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run(command, env=env, check=True, timeout=PATIENCE)
-    models = [BandModel.open(tmp_path / rank) for rank in "01"]
-    assert_identical([model.network.state_dict() for model in models])
-    assert [model.bands.tolist() for model in models] == [PLANTED] * 2
+def test_the_manuals_script_under_torchrun(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/bands.md").read_text()
+    (tmp_path / "choose.py").write_text(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1])
+    X, y = planted((1, 1))
+    np.savez(tmp_path / "cubes.npz", images=X, labels=y)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command = [*torchrun, "--standalone", "--local-addr=127.0.0.1", "choose.py"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | LOOPBACK, check=True, timeout=PATIENCE)
+    assert BandModel.open(tmp_path / "camera.safetensors").bands.tolist() == PLANTED

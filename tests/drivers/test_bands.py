@@ -9,8 +9,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from drivers.planted import PLANTED, assert_only_chosen_bands_have_weights, patterned, planted
 from hsface import KSRVS, BandSelector, study_bands
 from hsface.bands import block_split, scene_blocks
+from hsface.bands.accuracy import Accuracy
 from hsface.bands.splits import folds
-from hsface.bands.study import Accuracy
 from hsface.io.examples import indian_pines, planted_cubes
 
 

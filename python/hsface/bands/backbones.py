@@ -18,6 +18,8 @@ _FILTERS, _HIDDEN = 32, 64
 _MAX_FLATTENED_SIDE = 4
 _VGG19 = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # filters and layers of each stage
 _VGG_HIDDEN, _VGG_SHRINKS = 4096, 32
+# Below this many weights, converting costs more than bfloat16 and channels_last save.
+_LARGE_NETWORK = 1_000_000
 
 
 class Backbone(NamedTuple):
@@ -68,6 +70,21 @@ class Backbone(NamedTuple):
                 f"backbone must be 'small', 'vgg19', 'timm/NAME' or a module, not {self.kind!r}"
             )
         return _timm(self.kind.removeprefix("timm/"), download)
+
+
+def is_large(network: nn.Module) -> bool:
+    """Whether the network is costly enough for bfloat16 and small batches."""
+    return sum(weight.numel() for weight in network.parameters()) > _LARGE_NETWORK
+
+
+@torch.no_grad()
+def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
+    """The module's outputs in eval mode, a few samples at a time, on the CPU."""
+    device, training = next(module.parameters()).device, module.training
+    chunks = torch.split(inputs, 16 if is_large(module) else 256)
+    result = torch.cat([module.eval()(chunk.to(device)).cpu() for chunk in chunks])
+    module.train(training)
+    return result
 
 
 def _spread(weight: Tensor, bands: int, tiled: bool) -> Tensor:

@@ -14,12 +14,11 @@ from torch import Tensor, nn
 import hsface_kernels as hk
 from hsface._estimator import Integers, check_values
 from hsface._large import collect, pieces
-from hsface.bands.backbones import Backbone
+from hsface.bands.backbones import Backbone, outputs
 from hsface.bands.camera import Camera
 from hsface.bands.embedding import Embedder
 from hsface.bands.inputs import Standardiser
 from hsface.bands.spectrum import Wavelengths
-from hsface.bands.training import outputs
 
 _FILE = hk.FileFormat("model", "1")
 

@@ -1,72 +1,24 @@
 """What a camera buyer needs to know: accuracy against k, and how stable the choice is."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_scalar
-from torch import Tensor
 
 from hsface._estimator import Integers, Mask
-from hsface._large import collect, pieces
 from hsface.bands.model import BandModel
 from hsface.bands.run import Run
 from hsface.bands.selector import CHOICE_STAGES, BandSelector
 from hsface.bands.shrink import Descent
-from hsface.bands.spectrum import Wavelengths
 from hsface.bands.splits import folds
-from hsface.bands.task import Source, Task
-from hsface.ksrvs import KSRVS, first_per_class
+from hsface.bands.task import Source
+from hsface.bands.trial import Trial, tester
 
-_Z = 1.96
 _FOLDS, _RESAMPLE_FOLDS = 3, 5
-# KSRVS holds its gallery in memory, so a larger one is thinned.
-_MOST_GALLERY_VALUES = 2**26
-
-
-class Accuracy(NamedTuple):
-    """A count of right answers, with a 95% interval for their share."""
-
-    right: int
-    total: int
-    low: float
-    high: float
-
-    @property
-    def share(self) -> float:
-        """right / total."""
-        return self.right / self.total
-
-    @classmethod
-    def of(cls, hits: Mask, groups: Integers | None = None) -> Self:
-        """Wilson's interval. Samples of one group err together, so they count for less.
-
-        One group cannot show how groups differ, so its interval is for that group alone.
-        """
-        share, n = float(hits.mean()), float(len(hits))
-        if groups is not None and (count := len(np.unique(groups))) > 1:
-            spread = np.bincount(groups, hits - share) / n
-            variance = float(spread @ spread) * count / (count - 1)
-            n = min(n, share * (1 - share) / variance) if variance else count
-        middle = (n * share + _Z**2 / 2) / (n + _Z**2)
-        reach = _Z * (n * share * (1 - share) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
-        return cls(int(hits.sum()), len(hits), max(middle - reach, 0.0), min(middle + reach, 1.0))
-
-    def __str__(self) -> str:
-        return f"{self.share:.1%} ({self.right} of {self.total}; {self.low:.1%}-{self.high:.1%})"
-
-
-class Trial(NamedTuple):
-    """One list of bands, and how it did on the held-out samples."""
-
-    bands: Integers
-    wavelengths: Wavelengths
-    accuracy: Accuracy
-    hits: Mask  # for each sample of `Study.test`, whether it was named correctly
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +59,9 @@ def study_bands(
     selector = copy.copy(selector)
     source = selector._source(X, y, groups, selector.filter_width)
     asked = None if sizes is None else list(dict.fromkeys(map(int, sizes)))
-    run = selector._run(
-        _stages(selector.n_bands if asked is None else len(asked), resamples, model)
-    )
+    count = selector.n_bands if asked is None else len(asked)
+    # The stages: the choices, reading the test samples, the trials, and the final model.
+    run = selector._run((1 + resamples) * CHOICE_STAGES + 1 + (2 * count + 1) + 3 * model)
     with run.team.together("split"):
         held = _held_out(test, source.codes, source.groups, run.seed)
     run.team.check_same(test=held, sizes=asked, resamples=resamples, model=model)
@@ -121,7 +73,7 @@ def study_bands(
         wanted = list(sets) if asked is None else asked
         if unknown := set(wanted) - set(sets):
             raise ValueError(f"sizes has {min(unknown)}, outside {min(sets)} to {max(sets)}")
-        trial = _tester(source, task, training, testing, selector.n_steps, run)
+        trial = tester(source, task, training, testing, selector.n_steps, run)
         chosen = {k: trial(sets[k]) for k in wanted}
         even = {k: trial(rules.evenly_spaced(k)) for k in wanted}
         all_bands = trial(np.flatnonzero(task.varying))
@@ -130,11 +82,6 @@ def study_bands(
         best = sets[selector.n_bands]
         final = source.task(run).refit(best, selector.n_steps, run) if model else None
     return Study(chosen, even, all_bands, frequency, descent, tested, final)
-
-
-def _stages(sizes: int, resamples: int, model: bool) -> int:
-    """Of progress: the choices, reading the test samples, the trials, and the final model."""
-    return (1 + resamples) * CHOICE_STAGES + 1 + (2 * sizes + 1) + 3 * model
 
 
 def _held_out(test: ArrayLike | None, codes: Integers, groups: Integers | None, seed: int) -> Mask:
@@ -176,34 +123,3 @@ def _frequency(
         rows = training[_most(len(training), groups, again.seed)]
         counts[selector._choose(source.task(again, rows), again).sets[selector.n_bands]] += 1
     return counts / max(resamples, 1)
-
-
-def _tester(
-    source: Source, task: Task, training: Integers, testing: Integers, steps: int | None, run: Run
-) -> Callable[[Integers], Trial]:
-    """Tries a list of bands: it trains on the task, and names the samples of `testing`."""
-    probes = source.inputs(task.standardiser, testing, run)
-    groups = None if source.groups is None else source.groups[testing]
-
-    def trial(bands: Integers) -> Trial:
-        model = task.refit(bands, steps, run)
-        answers = _answers(model, task.inputs, source.codes[training], probes, run)
-        hits = run.team.first(answers == source.codes[testing])
-        return Trial(bands, model.wavelengths, Accuracy.of(hits, groups), hits)
-
-    return trial
-
-
-def _answers(
-    model: BandModel, gallery: Tensor, codes: Integers, probes: Tensor, run: Run
-) -> Integers:
-    def embedded(inputs: Tensor, rows: Integers | None = None) -> Iterator[NDArray[np.float32]]:
-        return (model.embed_inputs(piece[:, model.bands]) for piece in pieces(inputs, rows))
-
-    rows, room = np.arange(len(codes)), _MOST_GALLERY_VALUES // next(embedded(gallery[:1])).size
-    if len(rows) > room:
-        rows = np.random.default_rng(run.seed).permutation(rows)
-        rows = np.sort(rows[first_per_class(codes[rows], max(1, room // len(model.classes)))])
-    recogniser = KSRVS(virtual="none", device=run.device)
-    recogniser.fit(collect(embedded(gallery, rows), len(rows)), codes[rows])
-    return collect(map(recogniser.predict, embedded(probes)), len(probes))

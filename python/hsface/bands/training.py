@@ -10,13 +10,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 import hsface_kernels as hk
+from hsface.bands.backbones import is_large
 from hsface.bands.batch_norm import WholeBatchNorm
 from hsface.bands.checkpoint import Checkpoint
 from hsface.bands.first_layer import first_layer
 from hsface.bands.run import Run
-
-# Below this many weights, converting costs more than bfloat16 and channels_last save.
-_LARGE_NETWORK = 1_000_000
 
 
 class Recipe(NamedTuple):
@@ -39,10 +37,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-def _is_large(network: nn.Module) -> bool:
-    return sum(weight.numel() for weight in network.parameters()) > _LARGE_NETWORK
 
 
 class _FeaturesAndScores(nn.Module):
@@ -73,7 +67,7 @@ class Trainer:
     ) -> None:
         self.inputs, self.codes = inputs, codes
         self.network, self.recipe, self.run = network.to(run.device), recipe, run
-        self.bfloat16 = inputs.ndim == 4 and _is_large(network) and has_fast_bfloat16(run.device)
+        self.bfloat16 = inputs.ndim == 4 and is_large(network) and has_fast_bfloat16(run.device)
         if self.bfloat16:  # in float32 on a CPU, channels_last is slower
             network.to(memory_format=torch.channels_last)
         self._forward: nn.Module = _FeaturesAndScores(network, self.bfloat16)
@@ -191,13 +185,3 @@ class Trainer:
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": moments})
         self.centres.copy_(state["centres"])
         self.notes.update(notes)
-
-
-@torch.no_grad()
-def outputs(module: nn.Module, inputs: Tensor) -> Tensor:
-    """The module's outputs in eval mode, a few samples at a time, on the CPU."""
-    device, training = next(module.parameters()).device, module.training
-    chunks = torch.split(inputs, 16 if _is_large(module) else 256)
-    result = torch.cat([module.eval()(chunk.to(device)).cpu() for chunk in chunks])
-    module.train(training)
-    return result

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from hsface._estimator import Floats, Integers, check_values, number_labels
 from hsface._large import collect, pieces
+from hsface.bands.accuracy import Accuracy
 from hsface.bands.camera import Camera
 from hsface.bands.checkpoint import Checkpoint
 from hsface.bands.inputs import Standardiser
 from hsface.bands.model import BandModel
 from hsface.bands.spectrum import Wavelengths
-from hsface.bands.study import Accuracy
 from hsface.ksrvs import first_per_class
 from hsface.paper.deep_ssl import DeepSSL, TooFewBands
 from hsface.paper.rivals import RIVALS, match

@@ -3,7 +3,7 @@
 from glob import glob
 
 from pybind11.setup_helpers import ParallelCompile, Pybind11Extension
-from setuptools import find_packages, setup
+from setuptools import find_namespace_packages, find_packages, setup
 
 # Instruction sets are chosen at run time, so there is no -march. The error bounds need IEEE
 # arithmetic, so there is no -ffast-math. cpu.mk repeats these flags for its own builds.
@@ -14,7 +14,7 @@ ParallelCompile().install()
 setup(
     packages=[
         *find_packages(include=["hsface_kernels*"]),
-        *find_packages("python"),
+        *find_namespace_packages("python"),
         "hsface_kernels.cuda_src",
     ],
     package_dir={
@@ -22,7 +22,7 @@ setup(
         "hsface_kernels.cuda_src": "csrc/cuda",
         "hsface": "python/hsface",
     },
-    package_data={"": ["py.typed", "*.pyi", "*.cu"], "hsface.report": ["templates/*"]},
+    package_data={"": ["py.typed", "*.pyi", "*.cu"], "hsface.report.templates": ["*"]},
     ext_modules=[
         Pybind11Extension(
             "hsface_kernels._cpu",

@@ -91,14 +91,14 @@ def _measure(rank: int, folder: Path) -> None:
     found = []
     for count in BATCHES:
         queries, repeats = gaussian(count, RANKS), 101 if count == 1 else 11
+        searches = {
+            "shard": large.shard.search,
+            "sharded": large.search,
+            "small shard": small.shard.search,
+            "small sharded": small.search,
+        }
         times = {
-            name: seconds(partial(gallery.search, queries, K), repeats)
-            for name, gallery in {
-                "shard": large.shard,
-                "sharded": large,
-                "small shard": small.shard,
-                "small sharded": small,
-            }.items()
+            name: seconds(partial(search, queries, K), repeats) for name, search in searches.items()
         }
         before = large.ranks.bytes_sent
         large.search(queries, K)
@@ -110,7 +110,7 @@ def _measure(rank: int, folder: Path) -> None:
 def ranks(folder: Path) -> None:
     """The merge's cost is taken on shards of k rows, where no scan's jitter hides it."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.multiprocessing.spawn(_measure, (folder,), RANKS)  # type: ignore[attr-defined]
+    torch.multiprocessing.spawn(_measure, (folder,), RANKS)  # type: ignore[attr-defined, no-untyped-call]
     print(f"{RANKS} ranks of one thread on loopback, each {SHARD_ROWS} x {WIDTH}, k = {K}")
     for count, found in zip(BATCHES, json.loads((folder / "rank0").read_text()), strict=True):
         merge = found["small sharded"] - found["small shard"]

@@ -22,6 +22,14 @@ _MOST_PER_PERSON = 5
 _EXPECTED, _LEAST_TRIED = 40, 1000
 
 
+class GalleryTooSmall(ValueError):
+    """The gallery cannot support a false-accept rate. `lowest` is one that it can."""
+
+    def __init__(self, message: str, lowest: float = 1.0) -> None:
+        super().__init__(message)
+        self.lowest = lowest
+
+
 @dataclass(frozen=True, eq=False)
 class Identification:
     """Who each probe is. `labels` is the likeliest person, and an answer only where `known`."""
@@ -66,12 +74,15 @@ def _check_support(sizes: Tensor, rate: float) -> None:
         return
     cause = f"the gallery is too small for a false-accept rate of {rate:g}"
     if people == 1:
-        raise ValueError(f"{cause}: with one person it supports only 1, which accepts everybody")
+        raise GalleryTooSmall(
+            f"{cause}: with one person it supports only 1, which accepts everybody"
+        )
     step = 10.0 ** (math.floor(-math.log10(trials + 1)) - 1)
-    lowest = math.ceil(1 / (trials + 1) / step - 1e-9) * step
-    raise ValueError(
+    lowest = round(math.ceil(1 / (trials + 1) / step - 1e-9) * step, 15)
+    raise GalleryTooSmall(
         f"{cause}: {people} people with {int(sizes.sum())} images support {lowest:.2g} at the "
-        "lowest. Enrol more people, or ask for a higher rate"
+        "lowest. Enrol more people, or ask for a higher rate",
+        lowest,
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from hsface.io.examples import synthetic_faces
+from hsface.io.examples import synthetic_face_cubes, synthetic_faces
 
 _CUDA = [pytest.param("cuda", marks=pytest.mark.cuda)] if torch.cuda.is_available() else []
 
@@ -59,3 +59,15 @@ def folder(tmp_path):
         person.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(person / f"{n % 4 + 1}.png")
     return tmp_path / "people"
+
+
+@pytest.fixture
+def cubes(tmp_path, monkeypatch):
+    """p1..p6, each with the small synthetic ENVI cubes 1.hdr..6.hdr. Outputs land beside them."""
+    from hsface.cli.samples import write_envi
+
+    images, _, wavelengths = synthetic_face_cubes(6, 6, seed=0, bands=9)
+    for n, cube in enumerate(images[..., ::7, ::6]):
+        write_envi(tmp_path / "cubes" / f"p{n // 6 + 1}" / f"{n % 6 + 1}.hdr", cube, wavelengths)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "cubes"

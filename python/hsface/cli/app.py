@@ -36,8 +36,7 @@ app.command(epilog=select.EXAMPLES)(select.select)
 app.command(epilog=enroll.EXAMPLES)(enroll.enroll)
 app.command(epilog=identify.EXAMPLES)(identify.identify)
 app.command(epilog=remove.EXAMPLES)(remove.remove)
-if hasattr(evaluate, "EXAMPLES"):
-    app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
+app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
 app.command(epilog=paper.EXAMPLES)(paper.paper)
 app.command(epilog=demo.EXAMPLES)(demo.demo)
 

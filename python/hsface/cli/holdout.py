@@ -29,10 +29,10 @@ class Holdout(NamedTuple):
             return None, "The 95% intervals take the held-out samples as independent."
         units = self.units[tested]
         if len(np.unique(units)) >= _FEWEST_CLUSTERS:
-            return units, "The 95% intervals allow for errors that cluster in these."
+            return units, "The 95% intervals allow for errors that cluster in a block or group."
         codes = np.unique(labels[tested], return_inverse=True)[1]
         return units * len(codes) + codes, (
-            "Too few were held out to tell how results vary between them: "
+            "Too few blocks or groups were held out to tell how results vary between them: "
             "the 95% intervals allow only for errors that cluster in a class."
         )
 

@@ -1,5 +1,6 @@
 """`hsface inspect`: what a path holds, before any long run."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 from hsface.cli.options import Json, MaxSide, Reader, as_typed, reads_files
 from hsface.cli.reading import read_samples, read_set, reader_options
-from hsface.cli.terminal import emit_json, say
+from hsface.cli.terminal import emit_json, progress, say
 
 if TYPE_CHECKING:
     from hsface.cli.summaries import Summary
@@ -50,20 +51,16 @@ def inspect(
 
 def _summary(path: Path, reader: Reader, max_side: int | None) -> "Summary":
     from hsface.cli import summaries
-    from hsface.io import is_set, read_cube
+    from hsface.io import NoLabels, is_one_cube, read_cube
 
     if path.is_file() and (kind := summaries.saved_kind(path)):
         return summaries.of_model(path) if kind == "model" else summaries.of_gallery(path)
-    options = reader_options(reader)
-    if path.is_file() and not ({"layout", "label_map"} & set(options) or is_set(path)):
-        return summaries.of_cube(read_cube(path, **options))
+    if reader.label_map is None and is_one_cube(path, reader.layout):
+        with progress("Reading"):
+            return summaries.of_cube(
+                read_cube(path, **reader_options(replace(reader, layout=None)))
+            )
     try:
         return summaries.of_set(read_set(path, reader, quiet=True, max_side=max_side))
-    except ValueError as unlabelled:
-        try:
-            loose = read_samples([path], reader, quiet=True, max_side=max_side)
-        except ValueError as unreadable:
-            # The first error is about labels, and would hide one about a file.
-            found = "found no photographs" in str(unreadable)
-            raise (unlabelled if found else unreadable) from None
-    return summaries.of_set(loose)
+    except NoLabels:
+        return summaries.of_set(read_samples([path], reader, quiet=True, max_side=max_side))

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,6 @@ READING = "Reading the files"
 _LAYOUTS = (
     "people, bands, uwa, polyu, yale, manifest, spectra, arrays or scene. Found if not given."
 )
-_READER_OPTION = re.compile(r"\bthe (layout|wavelengths|variable|band_axis|label_map) option\b")
 
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds every random choice.")]
@@ -65,4 +63,6 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 def as_typed(message: str) -> str:
     """A message of `hsface.io`, with its options named as the command takes them."""
-    return _READER_OPTION.sub(lambda found: "--" + found[1].replace("_", "-"), message)
+    for name in (*vars(Reader()), "max_side"):
+        message = message.replace(f"the {name} option", "--" + name.replace("_", "-"))
+    return message

@@ -12,12 +12,14 @@ from hsface.report.text import plain
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def check_outputs(*paths: Path | None, force: bool) -> None:
-    """Raise unless every path can be written, and is new or `force` is set. None is passed over."""
-    seen = set()
+def check_outputs(*paths: Path | None, force: bool, inputs: Iterable[object] = ()) -> None:
+    """Raise unless each path can be written, is new or forced, and is none of the `inputs`."""
+    seen, read = set(), {entry.resolve() for entry in inputs if isinstance(entry, Path)}
     for path in filter(None, paths):
         if (target := path.resolve()) in seen:
             raise ValueError(f"{path} is named for two outputs: give each its own file")
+        if target in read:
+            raise ValueError(f"{path} is an input: name another file to write")
         seen.add(target)
         if target.exists() and not target.is_file():
             kind = "a folder" if target.is_dir() else "not an ordinary file"

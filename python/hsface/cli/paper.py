@@ -78,7 +78,7 @@ def paper(
     ssl: Deep-Baseline against Deep-SSL.
     rivals: the small comparison methods.
     """
-    check_outputs(out, force=force)
+    check_outputs(out, force=force, inputs=[data, weights, *vars(reader).values()])
 
     from hsface import DeepSSL
     from hsface.paper.experiments import Protocol

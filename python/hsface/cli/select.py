@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hsface.cli.options import Device, Force, Json, MaxSide, Reader, Seed, reads_files
+from hsface.cli.options import Device, Force, Json, Reader, Seed, reads_files
 from hsface.cli.outputs import check_outputs, draft_of, write_text
 from hsface.cli.reading import read_set
 
@@ -16,8 +16,9 @@ hsface select cubes/ --bands 5
 hsface select cubes/ --bands 4 --range 450-950 --filter-width 10
 hsface select scene.hdr --label-map classes.png --model crops.safetensors"""
 
-# The small network sees no more than 32 pixels a side, and the others 224.
-_SMALL_SIDE, _LARGE_SIDE = 32, 224
+# A run trains some twenty networks, at a cost that grows with the area. On ORL's faces, the small
+# one's embeddings name new people as well at 16 pixels a side as at 32.
+_SMALL_SIDE, _LARGE_SIDE = 16, 224
 _RANGE = re.compile(r"\s*(\d+\.?\d*)\s*(?:[-:\u2013]\s*(\d+\.?\d*)\s*)?(?:nm)?\s*")
 
 
@@ -56,7 +57,10 @@ def select(
     resamples: Annotated[int, _method("Further choices, to measure stability.", min=0)] = 5,
     block: Annotated[int | None, _method("The side of a scene's blocks.", min=1)] = None,
     checkpoint: Annotated[Path | None, _method("A folder to resume training from.")] = None,
-    max_side: MaxSide = None,
+    max_side: Annotated[
+        int | None,
+        _method("Shrink cubes to fit this.", min=1, show_default="16; large backbones 224"),
+    ] = None,
     json: Json = False,
     force: Force = False,
     device: Device = "cpu",
@@ -71,7 +75,7 @@ def select(
     model = model or Path(f"bands-{bands}.safetensors")
     report = report or model.parent / f"{model.stem}.html"
     rules = _rules(within, exclude, require)
-    check_outputs(model, report, force=force)
+    check_outputs(model, report, force=force, inputs=[data, weights, *vars(reader).values()])
 
     from hsface._estimator import usable_device
     from hsface.bands import BandSelector
@@ -85,8 +89,14 @@ def select(
     selector.set_params(backbone=backbone, weights=weights, side=side, n_steps=steps)
     selector.set_params(checkpoint=checkpoint, random_state=seed, device=device)
     result = selection.choose(selector, found, resamples, block)
-    settings = {"data": data, **vars(reader), "max_side": max_side, "resamples": resamples}
-    settings |= selection.settings_of(selector) | {"model": model}
+    settings = {"data": data, **vars(reader), "max_side": max_side, "bands": bands, "range": within}
+    settings |= {
+        "exclude": ",".join(exclude or []) or None,
+        "require": ",".join(require or []) or None,
+    }
+    settings |= {"min_spacing": min_spacing, "filter_width": filter_width, "backbone": backbone}
+    settings |= {"weights": weights, "side": side, "steps": steps, "resamples": resamples}
+    settings |= {"block": block, "model": model, "device": device, "seed": seed}
     with draft_of(model, force=force) as draft:
         result.model.save(draft)
     page = selection_page(result, found, settings, faces=faces)

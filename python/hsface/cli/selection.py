@@ -63,12 +63,6 @@ def choose(selector: BandSelector, data: Dataset, resamples: int, block: int | N
     )
 
 
-def settings_of(selector: BandSelector) -> dict[str, object]:
-    """What a report records of the selector."""
-    unshown = ("wavelengths", "good_bands", "progress", "distributed")
-    return {name: value for name, value in selector.get_params().items() if name not in unshown}
-
-
 def print_text(result: Findings, model: Path, report: Path) -> None:
     """The answer, then the figures behind it."""
     say(result.headline, "bold")

@@ -97,25 +97,33 @@ def of_model(path: Path) -> Summary:
     from hsface.bands import BandModel
 
     model = BandModel.open(path)
-    lines, facts = _camera(model.spectrum, model.bands, model.filter_width, model.standardiser.size)
-    lines |= {"Backbone": model.backbone.kind, "Trained on": _classes(len(model.classes))}
-    facts |= {"backbone": model.backbone.kind, "classes": model.classes}
-    return Summary(f"a {len(model.bands)}-band model", lines, {"kind": "model", **facts})
+    numbered = np.array_equal(model.spectrum, np.arange(len(model.spectrum)))
+    facts: dict[str, Any] = {
+        "kind": "model",
+        "bands": len(model.bands),
+        "wavelengths": None if numbered else model.wavelengths,
+        "band_numbers": model.bands,
+        "filter_width": model.filter_width,
+        "size": model.standardiser.size or None,
+        "backbone": model.backbone.kind,
+        "classes": model.classes,
+    }
+    lines = _camera(facts) | {
+        "Band numbers": f"{_some(model.bands)}, from 0, of {len(model.spectrum)}",
+        "Backbone": model.backbone.kind,
+        "Trained on": counted(len(model.classes), "class", "classes"),
+    }
+    return Summary(f"a {len(model.bands)}-band model", lines, facts)
 
 
 def of_gallery(path: Path) -> Summary:
     """A file of `hsface enroll`, with every byte checked."""
-    from hsface.people.store import Contents
+    from hsface.people import summarise
 
-    contents = Contents.read(path)
-    setup, people = contents.setup, {name: len(files) for name, files in contents.people.items()}
-    lines, facts = _camera(np.array(setup.spectrum), setup.bands, setup.filter_width, setup.size)
-    if len(setup.spectrum) <= 1:
-        lines["Bands"] = "1, grey"
-    model = setup.model_paths[-1] if setup.model else None
-    lines = {"People": _tally(people) or "nobody", **lines, "Model": model or "none"}
-    facts |= {"people": people, "model": model, "settings": setup.settings}
-    title = f"a gallery of {counted(len(contents.entries), 'image')}, with sound checksums"
+    facts = summarise(path)
+    lines = {"People": _tally(facts["people"]) or "nobody", **_camera(facts)}
+    lines["Model"] = facts["model"]["path"] if facts["model"] else "none"
+    title = f"a gallery of {counted(facts['images'], 'image')}, with sound checksums"
     return Summary(title, lines, {"kind": "gallery", **facts})
 
 
@@ -155,24 +163,16 @@ def _bands(
     return lines, {"bands": len(good), "wavelengths": wavelengths, "bad_bands": bad}
 
 
-def _camera(
-    spectrum: NDArray[np.float64], bands: Any, filter_width: float | None, size: Iterable[int]
-) -> tuple[dict[str, object], dict[str, Any]]:
-    """What a model or a gallery takes. Without wavelengths, its spectrum counts from 0."""
-    in_nm = not np.array_equal(spectrum, np.arange(len(spectrum)))
-    listed = _some(map(short, spectrum[bands]))
-    where = f"at {listed} nm" if in_nm else f"numbered from 0: {listed}"
-    lines: dict[str, object] = {"Bands": f"{len(bands)} of {len(spectrum)}, {where}"}
-    if filter_width:
-        lines["Filter width"] = short(filter_width)
-    if size:
-        lines["Height x width"] = " x ".join(map(str, size))
-    facts = {"bands": bands, "wavelengths": spectrum[bands] if in_nm else None}
-    return lines, facts | {"filter_width": filter_width, "size": size}
-
-
-def _classes(count: int) -> str:
-    return counted(count, "class", "classes")
+def _camera(facts: Mapping[str, Any]) -> dict[str, object]:
+    """What a model or a gallery takes."""
+    lines: dict[str, object] = {"Bands": facts["bands"]}
+    if facts["wavelengths"] is not None:
+        lines["Bands"] = f"{facts['bands']}, at {_some(map(short, facts['wavelengths']))} nm"
+    if facts["filter_width"]:
+        lines["Filter width"] = short(facts["filter_width"])
+    if facts["size"]:
+        lines["Height x width"] = " x ".join(map(str, facts["size"]))
+    return lines
 
 
 def _tally(counts: Mapping[str, int]) -> str:

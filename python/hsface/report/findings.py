@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import betainc
 
 from hsface.bands import BandModel, Trial
 from hsface.bands.shrink import Descent
 from hsface.report.text import counted, short
+
+_Z, _LUCK = 1.96, 0.025
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +62,16 @@ class Findings:
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the whole interval lies above chance."""
-        return self.best.accuracy.low > self.chance_share
+        """Whether the whole interval lies above chance, and an exact binomial test agrees.
+
+        On a few independent samples, Wilson's interval alone would pass too many lucky guesses.
+        """
+        share, low = self.best.accuracy.share, self.best.accuracy.low
+        if low <= self.chance_share:
+            return False
+        independent = _Z**2 * low * (1 - low) / (share - low) ** 2  # Wilson's equation, for n
+        right = share * independent
+        return bool(betainc(right, independent - right + 1, self.chance_share) < _LUCK)
 
     @property
     def verdict(self) -> str:
@@ -85,7 +96,7 @@ class Findings:
         again = round(float(self.frequency[self.best.bands].sum()) * self.resamples)
         return (
             f"In {counted(self.resamples, 'further choice')} on four fifths of the training "
-            f"samples, {again} of the {self.k * self.resamples} bands picked were among these."
+            f"samples, {again} of the {self.k * self.resamples} picks were exactly a chosen band."
         )
 
     def listed(self, trial: Trial) -> str:

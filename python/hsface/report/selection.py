@@ -9,6 +9,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
 
 from hsface._large import pieces
 from hsface.bands import Trial
@@ -21,7 +22,8 @@ from hsface.report.text import counted, plain, short
 Floats = NDArray[np.float64]
 
 _CHOSEN, _EVEN = COLOURS[:2]
-_MOST_NAMED, _MOST_DRAWN, _NAME_LETTERS, _MOST_MARKED = 6, 40, 18, 12
+_MOST_NAMED, _MOST_DRAWN, _NAME_LETTERS = 6, 40, 16
+_MOST_MARKED, _LABELS_ACROSS = 16, 22
 
 
 def selection_page(
@@ -39,7 +41,7 @@ def selection_page(
         charts["stability"] = chart(partial(_stability, result), "How often each band won", 2.8)
     return render(
         "selection.html",
-        title=f"The best {result.k} of {counted(data.images.shape[1], 'band')} that were found",
+        title=f"Choosing {result.k} of {counted(data.images.shape[1], 'band')}",
         settings=settings,
         result=result,
         data=data,
@@ -77,17 +79,14 @@ def _mark_chosen(result: Findings, axes: Axes) -> None:
         if width:
             axes.axvspan(place - width / 2, place + width / 2, color=_CHOSEN, alpha=0.12, lw=0)
     axes.set_xlabel(result.axis)
-    spectrum = result.model.spectrum
-    axes.update_datalim([(spectrum.min(), 0), (spectrum.max(), 0)], updatey=False)
-    # Labels that would touch become one.
-    runs = np.split(places, np.flatnonzero(np.diff(places) > np.ptp(spectrum) / 24) + 1)
-    if len(runs) <= _MOST_MARKED:
+    axes.autoscale_view()
+    if len(places) <= _MOST_MARKED:
+        # The nearest places for the labels at which none touches the next.
+        left, right = axes.get_xlim()
+        room = np.arange(len(places)) * (right - left) / _LABELS_ACROSS
+        spread = isotonic_regression(places - room).x.clip(left, right - room[-1]) + room
         top = axes.secondary_xaxis("top")
-        labels = [" to ".join(dict.fromkeys(map(short, run[[0, -1]]))) for run in runs]
-        labels = [
-            t.replace(" to", ",") if len(r) == 2 else t for t, r in zip(labels, runs, strict=True)
-        ]
-        top.set_xticks([run.mean() for run in runs], labels, rotation=90)
+        top.set_xticks(spread, list(map(short, places)), rotation=90)
         top.tick_params(length=0, labelcolor=_CHOSEN)
         top.spines["top"].set_visible(False)
 

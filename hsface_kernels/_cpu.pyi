@@ -36,7 +36,7 @@ def pack(
 def search(
     rows: int, wide_rows: bool, size: int, width: int, quantiser: _Quantiser, codes: int,
     stats: int, checksums: int, queries: int, wide: bool, count: int, k: int, distances: int,
-    indices: int, sketch: tuple[int, _Quantiser, *tuple[int, ...]] | None, threads: int, /,
+    indices: int, sketch: tuple[int, _Quantiser, int, int, int, int] | None, threads: int, /,
 ) -> bool: ...
 def ridge(
     x: _Strided, z: _Strided, wide: bool, count: int, width: int, columns: int, targets: int,

@@ -146,8 +146,10 @@ def search(
     sketch = None
     if sketched is not None:
         short, (short_frame, parts), rests = sketched
-        addresses = (part.data_ptr() for part in (*parts, short, rests))
-        sketch = (short.shape[1], _quantiser(short_frame, short.shape[1]), *addresses)
+        sketch = (
+            short.shape[1], _quantiser(short_frame, short.shape[1]), parts[0].data_ptr(),
+            parts[1].data_ptr(), short.data_ptr(), rests.data_ptr(),
+        )  # fmt: skip
     count, (size, width), wide_rows = queries.shape[0], rows.shape, rows.dtype is float64
     if wide_rows:
         queries = queries.double()

@@ -1,7 +1,5 @@
 """Thresholds calibrated from the gallery."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -43,7 +41,8 @@ def test_a_small_gallery_names_the_lowest_rate_that_it_supports(sizes):
     model = KSRVS().fit(X, y)
     with pytest.raises(ValueError, match=r"too small for a false-accept rate of 0\.01") as error:
         model.identify(X)
-    lowest = float(re.search(r"support (\S+) at the lowest", str(error.value))[1])
+    lowest = error.value.lowest
+    assert f"support {lowest} at the lowest" in str(error.value)
     assert model.identify(X, lowest).known.any()
     with pytest.raises(ValueError, match="too small"):
         model.identify(X, 0.9 * lowest)

@@ -10,6 +10,7 @@ from hsface.ksrvs.strangers import GalleryTooSmall, Identification
 __all__ = [
     "FEATURE_VERSION",
     "KSRVS",
+    "GalleryTooSmall",
     "Identification",
     "Ranking",
     "ShardedKSRVS",

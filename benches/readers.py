@@ -23,7 +23,7 @@ from PIL import Image
 
 from hsface.io import load_dataset, read_cube
 
-SECONDS = 0.7  # of runs for each row
+SECONDS = 0.5  # of runs for each row
 RANDOM = np.random.default_rng(0)
 
 
@@ -131,7 +131,7 @@ def set_of_envi(folder, scale):
 
     def bare():
         cubes = [envi.open(p).open_memmap(interleave="bsq") for p in sorted(folder.glob("*/*.hdr"))]
-        return np.stack(cubes, dtype=np.float32)
+        return np.stack(cubes, out=np.empty((len(cubes), *cubes[0].shape), np.float32))
 
     return (lambda: load_dataset(folder)), bare
 

@@ -140,6 +140,11 @@ def test_yale_is_labelled_by_its_file_names(tmp_path):
     assert (data.layout, data.skipped) == ("yale", (tmp_path / "Readme.txt",))
 
 
+def test_one_yale_name_does_not_hide_the_folders(folder):
+    picture(folder / "subject01.png")
+    assert len(load_dataset(folder).images) == 12
+
+
 def test_images_are_photographs_unless_their_names_or_the_layout_say_bands(tmp_path):
     band_folder(tmp_path / "plain" / "ann", names=[f"F_0{n}.png" for n in range(1, 6)])
     band_folder(tmp_path / "named" / "ann")

@@ -110,6 +110,8 @@ def test_utf_8_is_never_taken_for_windows_text(tmp_path, name):
         ("file,label,session2,400,410\na.asd,7,1,1,2\n", [400, 410]),
         ("wavelength,400,410\n7,1,2\n7,1,2\n", [400, 410]),
         ("label,band_1,band_2\n7,1,2\n", None),
+        ("Wavelengths (nm),400,720\nlabel,400,410\n7,1,2\n", [400, 410]),
+        ("Bands,2\nDate,today\nnm,7\n400,1\n410,2\n", [400, 410]),
         ("label,0,1\n7,1,2\n", None),
         ("Wavelength 7\n0.4 1\n0.41 2\n", [400, 410]),
         ("band,wavelength,fwhm,7\n1,400,5,1\n2,410,5,2\n", [400, 410]),
@@ -166,6 +168,16 @@ def test_boxes_by_their_corners_and_a_file_listed_twice(tmp_path):
     assert data.reasons == ("listed again on line 3, and read once",)
 
 
+def test_decimal_commas_leave_the_text_alone(tmp_path):
+    data = load_dataset(save(tmp_path, "label;400;410\nLee, B.;0,5;1,25\n"))
+    assert (data.labels.tolist(), data.images.tolist()) == (["Lee, B."], [[0.5, 1.25]])
+
+
+def test_a_label_may_be_a_word_that_headers_use(tmp_path):
+    data = load_dataset(save(tmp_path, "class,400,410\ntarget,101,102\nband A,1,2\n"))
+    assert data.labels.tolist() == ["target", "band A"]
+
+
 def test_probes_need_no_labels(tmp_path):
     assert load_samples(save(tmp_path, "400,410\n1,2\n")).labels.tolist() == [""]
     assert_array_equal(load_samples(save(tmp_path, "path\nFotos/Zoë/1.png\n")).images, CUBE[1:2])
@@ -173,5 +185,7 @@ def test_probes_need_no_labels(tmp_path):
 
 def test_references_for_spectra(tmp_path):
     (tmp_path / "white.csv").write_text("wavelength,panel,panel\n400,1,3\n410.5,4,4\n1020,8,8\n")
-    data = load_dataset(save(tmp_path, ROWS), white=tmp_path / "white.csv")
-    assert_array_equal(data.images, SPECTRA / [2, 4, 8])
+    np.save(tmp_path / "white.npy", [2, 4, 8])
+    for name in ("white.csv", "white.npy"):
+        data = load_dataset(save(tmp_path, ROWS), white=tmp_path / name)
+        assert_array_equal(data.images, SPECTRA / [2, 4, 8])

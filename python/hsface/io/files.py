@@ -11,6 +11,7 @@ from typing import Any
 from hsface.io.errors import Reading
 from hsface.io.formats import envi, photograph, tiff, variables
 
+PREVIEW = "a picture beside cubes, taken for a preview"
 _CUBE_SUFFIXES = frozenset({".hdr", *variables.SUFFIXES})
 _IMAGE_SUFFIXES = photograph.SUFFIXES | set(tiff.SUFFIXES)
 _REFERENCE = re.compile(r"(white|dark)([-_ ]?ref(erence)?([-_ \d].*)?)?", re.IGNORECASE)
@@ -72,7 +73,7 @@ def samples_in(listing: Listing) -> list[Path]:
             listing.skipped[path] = "named as a white or dark reference"
     if cubes:
         previews = sorted(set(images).difference(cubes))
-        listing.skipped |= dict.fromkeys(previews, "a picture beside cubes, taken for a preview")
+        listing.skipped |= dict.fromkeys(previews, PREVIEW)
         cubes.sort(key=lambda path: numeric_key(path.name))
     return [path for path in cubes or images if not (listing.skipped and path in listing.skipped)]
 

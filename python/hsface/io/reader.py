@@ -5,19 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hsface.io.bands import read_bands
 from hsface.io.cube import Cube
-from hsface.io.errors import Reading, sides
+from hsface.io.errors import Reading
 from hsface.io.files import Listing, list_folder
 from hsface.io.formats import arrays, envi, photograph, tiff, variables
 from hsface.io.layouts.spectra import read_spectra, spectra_header
 from hsface.io.limits import check_cube
 from hsface.io.options import Hints, PathLike, Values
-from hsface.io.storage import allocate, blocks
+from hsface.io.references import as_float32, calibrated
 from hsface.io.text import TABLE_SUFFIXES, Table
-from hsface.io.wavelengths import from_option, same
+from hsface.io.wavelengths import from_option
 
 
 def read_cube(
@@ -74,22 +73,17 @@ class Reader:
         if cube.data.dtype.kind not in "biuf":
             raise ValueError(f"it holds {cube.data.dtype.name}, not real numbers")
         check_cube(cube.data.shape)
-        stored = cube.wavelengths
+        if self.references:
+            cube = calibrated(cube, self.references)
+        elif cube.divisor != 1:
+            cube = as_float32(cube)
         if self.hints.wavelengths is not None:
             cube.wavelengths = self.hints.wavelengths
         if cube.wavelengths is not None and len(cube.wavelengths) != len(cube.data):
             raise ValueError(
                 f"it has {len(cube.data)} bands, but there are {len(cube.wavelengths)} wavelengths"
             )
-        for name, reference in self.references.items():
-            if len(reference.data) != len(cube.data):
-                raise ValueError(
-                    f"it has {len(cube.data)} bands, but the {name} reference {len(reference.data)}"
-                )
-            known = stored is not None and reference.wavelengths is not None
-            if known and not same(stored, reference.wavelengths):
-                raise ValueError(f"its wavelengths are not those of the {name} reference")
-        return self._calibrated(cube) if self.references or cube.divisor != 1 else cube
+        return cube
 
     def _reference(self, value: Values) -> Cube:
         if isinstance(value, str | os.PathLike):
@@ -99,47 +93,7 @@ class Reader:
             cube = Cube(array if array.ndim == 3 else array[:, None, None])
         else:
             raise ValueError(f"a reference is (bands,) or (bands, H, W), not {array.shape}")
-        data = allocate(cube.data.shape)
-        cube.copy_to(data)
-        data /= cube.divisor
-        return Cube(data, cube.wavelengths)
-
-    def _calibrated(self, cube: Cube) -> Cube:
-        data, notes = allocate(cube.data.shape), list(cube.notes)
-        cube.copy_to(data)
-        if cube.divisor != 1:
-            data /= cube.divisor
-            notes.append(f"Values were divided by the header's scale factor, {cube.divisor:g}.")
-        levels = {"dark": np.broadcast_to(np.float32(0), data.shape)}
-        for name, reference in self.references.items():
-            level, how = _matched(reference.data, data.shape)
-            levels[name] = np.broadcast_to(level, data.shape)
-            notes.append(f"The {name} reference ({sides(reference.data.shape)}) was applied {how}.")
-        lit = 0
-        for rows in blocks(data, 1) if self.references else ():
-            data[:, rows] -= levels["dark"][:, rows]
-            if "white" in levels:
-                span = levels["white"][:, rows] - levels["dark"][:, rows]
-                data[:, rows] /= np.where(span > 0, span, np.float32("nan"))
-                lit += np.count_nonzero(span > 0)
-        if "white" in levels and lit < data.size / 2:
-            raise ValueError("the white reference is mostly no brighter than the dark one")
-        return Cube(data, cube.wavelengths, cube.bad_bands, notes=tuple(notes))
-
-
-def _matched(
-    reference: NDArray[np.float32], shape: tuple[int, ...]
-) -> tuple[NDArray[np.float32], str]:
-    """The reference as it applies to a cube of this shape, and how."""
-    if reference.shape == shape:
-        return reference, "pixel by pixel"
-    # A line scanner records a few lines of each reference, as wide as the scan.
-    by_column = reference.shape[2] == shape[2]
-    axes, measured = (1,) if by_column else (1, 2), np.isfinite(reference)
-    total = reference.sum(axes, np.float64, keepdims=True, where=measured)
-    with np.errstate(invalid="ignore"):
-        mean = (total / measured.sum(axes, keepdims=True)).astype(np.float32)
-    return mean, "column by column" if by_column else "as its mean spectrum"
+        return as_float32(cube)
 
 
 def _read_reference(path: Path, hints: Hints) -> Cube:
@@ -174,11 +128,8 @@ def _read_file(source: Path | Listing, hints: Hints) -> Cube:
         return arrays.read_array_cube(source, hints)
     if header := envi.header_beside(source):
         with Reading(header):
-            if (
-                suffix in envi.RAW_SUFFIXES
-                or header.stem == source.name
-                or envi.describes_tiff(header)
-            ):
+            # A TIFF beside a header is more often its preview than its data.
+            if suffix not in tiff.SUFFIXES or envi.describes_tiff(header):
                 return envi.read_envi(header, source)
     if suffix in tiff.SUFFIXES:
         return tiff.read_tiff(source, hints)

@@ -33,7 +33,7 @@ def stack(
     while True:
         pile = _Pile(paths, size)
         for n in range(count):
-            pile.add(n, early.pop(n, None) or read(n))
+            pile.add(n, early.pop(n) if n in early else read(n))
             if progress:
                 progress(n + 1, count)
         votes: Counter[tuple[int, int]] = Counter()

@@ -24,8 +24,11 @@ def read_array_cube(path: Path, hints: Hints) -> Cube:
         # A file of one array has no name to choose by.
         wanted = None if path.suffix.lower() == ".npy" else hints.variable
         names = with_axes(variables, 3) or with_axes(variables, 2) or with_axes(variables, 1)
+        names = [name for name in names if name != wavelength_variable(variables)]
         array = variables[choose(variables, names, wanted)].load()
         wavelengths, notes = stored_wavelengths(variables)
+    if array.ndim and is_vector(array.shape):
+        return Cube(array.reshape(-1, 1, 1), wavelengths, notes=notes)  # one spectrum
     if wavelengths is None and POLYU.fullmatch(path.name) and array.shape[2:] == (33,):
         wavelengths = _POLYU_WAVELENGTHS.copy()
     if hints.wavelengths is None:

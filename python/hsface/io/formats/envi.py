@@ -17,7 +17,19 @@ from hsface.io.options import Hints
 from hsface.io.text import read_text
 from hsface.io.wavelengths import Wavelengths, from_names, to_nm
 
-RAW_SUFFIXES = ("", ".raw", ".img", ".dat", ".bil", ".bip", ".bsq", ".bin", ".hyspex", ".cube")
+RAW_SUFFIXES = (
+    "",
+    ".raw",
+    ".img",
+    ".dat",
+    ".bil",
+    ".bip",
+    ".bsq",
+    ".bin",
+    ".hyspex",
+    ".cube",
+    ".hsi",
+)
 _ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
 Header = dict[str, Any]
 
@@ -63,18 +75,20 @@ def _parse(path: Path) -> Header:
     lines = [line for line in map(str.strip, lines) if line and line[0] not in ";#"]
     if not lines or not lines[0].startswith("envi"):
         raise ValueError("it is not an ENVI header, whose first line is ENVI")
-    text = re.sub(r"[µμ]", "u", "\n".join(["ENVI", *lines[1:], ""]))
-    text = re.sub(r"\}[ \t]*;[^\n]*", "}", text)
+    text = re.sub(r"\}[ \t]*[;#].*", "}", "\n".join(["ENVI", *lines[1:], ""]))
+    text = text.replace("µ", "u").replace("μ", "u").replace("\xa0", " ")
     # The library opens the header itself, in the locale's encoding, so it gets a plain copy.
-    with tempfile.TemporaryFile() as copy:
-        os.pwrite(copy.fileno(), text.replace("\xa0", " ").encode("ascii", "replace"), 0)
+    with tempfile.TemporaryFile(buffering=0) as copy:
+        os.pwrite(copy.fileno(), text.encode("ascii", "replace"), 0)
         try:
             header = envi.read_envi_header(os.dup(copy.fileno()))
         except envi.EnviHeaderParsingError as error:
             raise ValueError("a { in it is never closed") from error
     return {
         " ".join(key.replace("_", " ").split()): (
-            re.split("[;#]", value)[0].strip(' \t"') if isinstance(value, str) else value
+            value.partition(";")[0].partition("#")[0].strip(' \t"')
+            if isinstance(value, str)
+            else value
         )
         for key, value in header.items()
     }
@@ -107,7 +121,7 @@ def _mapped(
     )
     if "byte order" not in header and dtype.itemsize > 1:
         notes.append("The header gives no byte order, so little-endian was assumed.")
-    stored = np.memmap(os.fspath(raw), dtype, "r", offset, tuple(shape[axis] for axis in order))
+    stored = np.memmap(str(raw), dtype, "r", offset, tuple(shape[axis] for axis in order))
     return stored.transpose([order.index(axis) for axis in range(3)]), tuple(notes)
 
 
@@ -119,7 +133,8 @@ def _dtype(header: Header) -> np.dtype[Any]:
         raise ValueError(f"its data type, {code}, is not one of ENVI's real numbers")
     if order > 1:
         raise ValueError(f"its byte order is {order}, and must be 0 or 1")
-    return dtype.newbyteorder("<>"[order])
+    ordered: np.dtype[Any] = dtype.newbyteorder(">" if order else "<")
+    return ordered
 
 
 def _beside(path: Path, suffixes: tuple[str, ...]) -> Path | None:

@@ -23,6 +23,7 @@ SUFFIXES = frozenset({
 # Pillow opens much else, some of it through outside programs. It loads the first five quickly.
 _FORMATS = ("PPM", "PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _ORIENTATION = 274
+_TAGS = frozenset({"exif", "xmp", "XML:com.adobe.xmp", "Raw profile type exif"})  # may hold it
 
 
 def read_photograph(path: Path) -> Cube:
@@ -81,6 +82,6 @@ def _opened(path: Path) -> Iterator["Image"]:
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise ValueError("it is an animation, not one photograph")
         image.load()
-        if image.info and image.getexif().get(_ORIENTATION, 1) != 1:
+        if not _TAGS.isdisjoint(image.info) and image.getexif().get(_ORIENTATION, 1) != 1:
             ImageOps.exif_transpose(image, in_place=True)
         yield image

@@ -35,7 +35,7 @@ def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube
         check_expansion((len(stack), *first.shape), first.dtype.itemsize, file.filehandle.size)
         check_expansion(page.chunks, first.dtype.itemsize, file.filehandle.size)
         told = hints.band_axis or (hints.wavelengths is not None and len(hints.wavelengths) > 1)
-        wavelengths, notes = _gdal_wavelengths(file.gdal_metadata)
+        wavelengths, notes = _gdal_wavelengths(page.tags.valueof("GDAL_METADATA"))
         if _is_picture(stack) and not (told or colours_are_bands or wavelengths is not None):
             return read_photograph(path)
         data = _values(path, stack)

@@ -58,7 +58,7 @@ def _npz(path: Path) -> Iterator[Variables]:
             check_expansion(shape, dtype.itemsize, path.stat().st_size)
             # np.load would hold all of it in memory.
             flat = allocate((math.prod(shape),), dtype)
-            target = memoryview(flat.view(np.uint8))
+            target = flat.view(np.uint8).data
             for start in range(0, len(target), _READ_BYTES):
                 part = target[start : start + _READ_BYTES]
                 part[:] = file.read(len(part))

@@ -1,12 +1,13 @@
 """Sets whose folders or file names tell who is who."""
 
+import os
 import re
 from itertools import groupby
 from pathlib import Path
 
 from hsface.io.bands import UWA_SESSION, band_files, is_uwa, named_as_bands
 from hsface.io.errors import Reading
-from hsface.io.files import Listing, list_entries, list_folder, samples_in
+from hsface.io.files import PREVIEW, Listing, list_entries, list_folder, samples_in
 from hsface.io.formats.arrays import POLYU
 from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
 from hsface.io.layouts.samples import Found, Sample
@@ -57,25 +58,20 @@ class _Walk:
 
     def by_file_name(self, root: Listing) -> bool:
         """Take the Yale or PolyU files of `root`, if that is what it holds."""
-        for layout, pattern in _NAMED.items():
-            if self.forced not in (None, layout):
-                continue
+        for layout in _NAMED if self.forced is None else _NAMED.keys() & {self.forced}:
             listings = [root]
-            if layout == "polyu" and not root.cubes and self._poses(root):
+            if layout == "polyu" and not root.cubes and (self.forced or _holds_poses(root)):
                 listings += map(list_folder, root.folders)
             files = [path for listing in listings for path in listing.cubes + listing.images]
-            names = {path: match[1] for path in files if (match := pattern.fullmatch(path.name))}
-            if self.forced or len(names) > len(files) / 2:
+            folders = [path for listing in listings[1:] or listings for path in listing.folders]
+            names = {path: m[1] for path in files if (m := _NAMED[layout].fullmatch(path.name))}
+            if self.forced or len(names) > (len(files) + len(folders)) / 2:
                 self.found.layout = layout
                 self.found.samples += [Sample(path, name.lower()) for path, name in names.items()]
-                others = files + [
-                    path for listing in listings[1:] or listings for path in listing.folders
-                ]
+                others = (path for path in files + folders if path not in names)
+                self.found.skipped |= dict.fromkeys(others, f"not named as {layout} files are")
                 for listing in listings:
                     self.found.skipped |= listing.skipped
-                for path in others:
-                    if path not in names:
-                        self.found.skipped[path] = f"not named as the {layout} layout's files are"
                 return True
         return False
 
@@ -124,24 +120,22 @@ class _Walk:
     def _person(self, listing: Listing, label: str) -> None:
         if not (listing.images or listing.cubes or listing.folders or listing.skipped):
             self.found.skipped[listing.folder] = "an empty folder"
-        shots = [
-            shot for shot in map(list_folder, listing.folders) if not self.as_bands(shot, label)
-        ]
-        for shot in shots:
-            reason = "a folder inside a person's; the layout option `bands` reads it as one cube"
-            self.found.skipped[shot.folder] = (
-                reason if shot.images else "a folder inside a person's"
-            )
-        if len(shots) < len(listing.folders) and not listing.cubes:
-            previews = dict.fromkeys(listing.images, "a picture beside cubes, taken for a preview")
+        before = len(self.found.samples)
+        for shot in map(list_folder, listing.folders):
+            if not self.as_bands(shot, label):
+                advice = "; if it is one cube, give the layout option `bands`" * bool(shot.images)
+                self.found.skipped[shot.folder] = "a folder inside a person's" + advice
+        if len(self.found.samples) > before and not listing.cubes:
+            previews = dict.fromkeys(listing.images, PREVIEW)
             self.found.skipped |= listing.skipped | previews
         else:
             self.files(listing, label)
 
-    def _poses(self, root: Listing) -> bool:
-        """Whether the folders hold PolyU files of several people each, and so are not people."""
-        return self.forced == "polyu" or any(
-            len({match[1] for path in folder.iterdir() if (match := POLYU.fullmatch(path.name))})
-            > 1
-            for folder in root.folders[:3]
-        )
+
+def _holds_poses(root: Listing) -> bool:
+    """Whether the folders hold PolyU files of several people each, and so are not people."""
+    for folder in root.folders[:3]:
+        matches = (POLYU.fullmatch(name) for name in os.listdir(folder))
+        if len({match[1] for match in matches if match}) > 1:
+            return True
+    return False

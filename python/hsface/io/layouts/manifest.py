@@ -38,9 +38,8 @@ def read_manifest(path: Path, table: Table, header: Row) -> Found:
     labels, groups = _names(header, rows, LABEL), _names(header, rows, GROUP)
     column, spellings = find_column(header, _PATH), cache(_spellings)
     found, seen = Found("manifest"), dict[tuple[int, int, Box | None], tuple[int, str]]()
-    for row, label, group, box in zip(
-        rows, labels, groups, _boxes(table, header, rows), strict=True
-    ):
+    boxes = _boxes(table, header, rows)
+    for row, label, group, box in zip(rows, labels, groups, boxes, strict=True):
         file = _locate(path.parent, row, row.cell(column), spellings)
         status = file.stat()
         line, first_label = seen.setdefault((status.st_dev, status.st_ino, box), (row.line, label))
@@ -109,9 +108,8 @@ def _boxes(table: Table, header: Row, rows: list[Row]) -> list[Box | None]:
     boxes = []
     for row, box in zip(rows, cells, strict=True):
         try:
-            boxes.append(
-                _box([number(cell, decimal) for cell in box], by_extent) if any(box) else None
-            )
+            values = [number(cell, decimal) for cell in box if any(box)]
+            boxes.append(_box(values, by_extent) if values else None)
         except ValueError as error:
             raise ValueError(f"in the face box on line {row.line}, {error}") from error
     return boxes

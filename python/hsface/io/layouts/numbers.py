@@ -1,7 +1,8 @@
 """The numbers below the header of a table, and the text beside them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ class Body(NamedTuple):
         return checked_names(cells, self.lines, what)
 
 
-def read_body(table: Table, header: Row, columns: list[int], unread: Sequence[int] = ()) -> Body:
+def read_body(table: Table, header: Row, columns: list[int], unread: Iterable[int] = ()) -> Body:
     """Raises ValueError, naming line and column, unless `columns` hold finite numbers."""
     try:
         return _plain_body(table, header, columns, unread)
@@ -30,12 +31,23 @@ def read_body(table: Table, header: Row, columns: list[int], unread: Sequence[in
         return _written_body(table, header, columns)
 
 
-def _plain_body(table: Table, header: Row, columns: list[int], unread: Sequence[int]) -> Body:
+def _plain_body(table: Table, header: Row, columns: list[int], unread: Iterable[int]) -> Body:
     """At NumPy's speed. Raises ValueError unless the lines are full rows of plain numbers."""
-    lines = table.lines[header.line :]
+    blank, below = table.delimiter + " \r\n", range(header.line + 1, len(table.lines) + 1)
+    numbers = [n for n in below if table.lines[n - 1].strip(blank)]
+    lines, swap = [table.lines[n - 1] for n in numbers], {}
+    commas = table.delimiter != "," and any("," in line for line in lines)
+    if commas and _decimal(table, table.rows(header.line), columns) == ",":
+        swap = str.maketrans(",.", ".,")  # and back again in the text cells
+        lines = [line.translate(swap) for line in lines]
     width = lines[0].count(table.delimiter) + 1
     texts: dict[int, list[str]] = {n: [] for n in set(range(width)).difference(columns, unread)}
-    keepers = {n: lambda cell, kept=kept: kept.append(tidy(cell)) or 0 for n, kept in texts.items()}
+
+    def keep(cells: list[str], cell: str) -> float:
+        cells.append(tidy(cell.translate(swap)))
+        return 0
+
+    keepers: dict[Any, Any] = {n: partial(keep, cells) for n, cells in texts.items()}
     values = np.loadtxt(
         lines, delimiter=table.delimiter, comments=None, quotechar='"', converters=keepers, ndmin=2
     )
@@ -47,14 +59,18 @@ def _plain_body(table: Table, header: Row, columns: list[int], unread: Sequence[
         raise ValueError("some cell needs a closer look")
     together = columns == list(range(columns[0], columns[-1] + 1))
     values = values[:, columns[0] : columns[-1] + 1] if together else values.take(columns, axis=1)
-    return Body(values, range(header.line + 1, len(table.lines) + 1), texts)
+    return Body(values, numbers, texts)
+
+
+def _decimal(table: Table, rows: Iterable[Row], columns: list[int]) -> str:
+    cells = (cell for row in rows for n in columns if NUMBER.fullmatch(cell := row.cell(n)))
+    return decimal_mark(cells, table.delimiter)
 
 
 def _written_body(table: Table, header: Row, columns: list[int]) -> Body:
-    """Cell by cell, which takes empty rows and decimal commas, and can name a bad cell."""
+    """Cell by cell, which takes thousands separators and the like, and can name a bad cell."""
     rows = [row for row in table.rows(header.line) if row.cells != header.cells]
-    cells = (cell for row in rows for n in columns if NUMBER.fullmatch(cell := row.cell(n)))
-    decimal = decimal_mark(cells, table.delimiter)
+    decimal = _decimal(table, rows, columns)
     values = np.empty((len(rows), len(columns)))
     for row, slot in zip(rows, values, strict=True):
         check_width(row, header)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from itertools import accumulate, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,10 @@ _BAND = re.compile(
     r"([^\W\d]*[ _.-]?)(\d+(?:[.,' \u2019]\d+)*(?:e[-+]?\d+)?)[ _]?[(\[]?([nuµμ]m)?[)\]]?",
     re.IGNORECASE,
 )
-_NOT_A_SAMPLE = re.compile(r"average|avg|mean|median|std|stdev|sd|fwhm(\W.*)?", re.IGNORECASE)
+_NOT_A_SAMPLE = re.compile(
+    rf"average|avg|mean|median|std|stdev|sd|fwhm(\W.*)?|{AXIS.pattern}", re.I
+)
+_UNIT = re.compile(r"[(\[]?([nuµμ]m|cm-1|%?[RTA]?%?|a\.?u\.?|counts|reflectance|-)[)\]]?", re.I)
 _GLANCE = 3  # the rows below a header that show what its columns hold
 
 
@@ -58,29 +61,32 @@ def read_spectra(table: Table, header: Header) -> Dataset:
 
 def _confirmed(header: Header) -> Header | None:
     """The header, as that of rows or of columns, unless it is a line of the title."""
-    if not header.below:
+    labelled = any(heading(cell) in LABEL for cell in header.row.cells)
+    # A title such as `Wavelengths,400,720` has the real header below it.
+    below = (row for row in header.below if row.cells != header.row.cells)
+    if not header.below or (not labelled and any(map(_heads, below))):
         return None
     first, rising = header.below[0], _rising_nm(header.bands)
-    if header.has_numbers(header.axis) and (wavelength_column(first) is None or _is_units(first)):
+    in_rows = header._replace(axis=None)
+    if header.has_numbers(header.axis):
         # Under `wavelength,400,410`, a small whole number is a label.
-        labelled = rising and re.fullmatch(r"\d\d?", first.cell(header.axis))
-        return header._replace(axis=None) if labelled else header
+        return in_rows if rising and re.fullmatch(r"\d\d?", first.cell(header.axis)) else header
+    if len(header.bands) < 2 or not any(NUMBER.fullmatch(first.cell(n)) for n in header.bands):
+        return None
     named = any(match[1] or match[3] for match in header.bands.values())
-    likely = named or rising or find_column(header.row, LABEL) is not None
-    numbers = any(NUMBER.fullmatch(first.cell(column)) for column in header.bands)
-    # A title such as `Measured,2024,2025` has the real header below it.
-    title = (
-        any(heading(cell) in LABEL for cell in first.cells) and len(_band_columns(first.cells)) > 1
-    )
-    return (
-        header._replace(axis=None)
-        if likely and numbers and len(header.bands) > 1 and not title
-        else None
+    return in_rows if named or rising or labelled else None
+
+
+def _heads(row: Row) -> bool:
+    """Whether the row has a heading such as `label` or `wavelength`."""
+    words = (cell for cell in row.cells if not cell[:1].isdigit())
+    return not _is_units(row) and any(
+        heading(cell) in LABEL or AXIS.fullmatch(cell) for cell in words
     )
 
 
 def _is_units(row: Row) -> bool:
-    return all(len(cell) < 6 and not NUMBER.fullmatch(cell) for cell in row.cells)
+    return all(_UNIT.fullmatch(cell) for cell in row.cells)
 
 
 def _band_columns(cells: list[str]) -> dict[int, re.Match[str]]:
@@ -100,9 +106,8 @@ def _in_rows(table: Table, header: Header) -> Dataset:
     label, group = find_column(row, LABEL), find_column(row, GROUP)
     others = [n for n in range(len(row.cells)) if n not in header.bands and n not in (label, group)]
     for n in others:
-        if row.cells[n][:1].isdigit() or (
-            not row.cells[n] and n > columns[0] and header.has_numbers(n)
-        ):
+        unnamed = not row.cells[n] and n > columns[0] and header.has_numbers(n)
+        if unnamed or row.cells[n][:1].isdigit():
             raise ValueError(f"column {n + 1} is headed {row.cells[n]!r}, which is no wavelength")
     body = read_body(table, row, columns)
     if label is None and len(others) == 1:
@@ -128,20 +133,12 @@ def _in_rows(table: Table, header: Header) -> Dataset:
 def _in_columns(table: Table, header: Header, axis: int) -> Dataset:
     row, units = header.row, header.row.cells[axis]
     if _is_units(header.below[0]):
-        row, units = (
-            row._replace(line=header.below[0].line),
-            f"{units} {header.below[0].cell(axis)}",
-        )
-    spare = [
-        n
-        for n, cell in enumerate(row.cells)
-        if _NOT_A_SAMPLE.fullmatch(cell) or AXIS.fullmatch(cell)
-    ]
-    unread = set(spare)
-    columns = [
-        n for n, cell in enumerate(row.cells) if cell and n not in unread and header.has_numbers(n)
-    ]
-    body = read_body(table, row, [axis, *columns], spare)
+        units += " " + header.below[0].cell(axis)
+        row = row._replace(line=header.below[0].line)
+    headings = {n: cell for n, cell in enumerate(row.cells) if cell}
+    unread = {n for n, cell in headings.items() if _NOT_A_SAMPLE.fullmatch(cell)}
+    columns = [n for n in headings if n not in unread and header.has_numbers(n)]
+    body = read_body(table, row, [axis, *columns], unread)
     for n, cells in body.texts.items():
         if n not in unread and (n > axis or row.cell(n)) and any(map(NUMBER.fullmatch, cells)):
             raise ValueError(f"column {n + 1} holds numbers, but lacks a name or its first values")
@@ -168,8 +165,10 @@ def _column_names(header: Header, axis: int) -> list[str]:
         return header.row.cells
     if heading(above.cell(axis)) not in ("", *LABEL):
         return header.row.cells
-    cells = map(above.cell, range(len(header.row.cells)))
-    return list(accumulate(cells, lambda last, cell: cell or last))
+    names = [""]
+    for column in range(len(header.row.cells)):
+        names.append(above.cell(column) or names[-1])
+    return names[1:]
 
 
 def _left_out(headings: list[str]) -> tuple[str, ...]:

@@ -44,7 +44,7 @@ def _finish_spectra(data: Dataset, reader: Reader) -> Dataset:
     good = np.ones(data.images.shape[1], bool)
     if not all_finite(data.images):
         finite = np.isfinite(data.images)
-        good = finite.any(axis=0)
+        good[:] = finite.any(axis=0)
         if not good.any() or not finite[:, good].all():
             sample = np.argmin(finite[:, good].all(axis=1))
             raise ValueError(f"sample {sample + 1} ({data.labels[sample]}) holds NaN or infinity")

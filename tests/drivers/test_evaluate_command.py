@@ -27,7 +27,7 @@ def rows_of(path):
 def test_on_orl(hsface, orl_folder):
     code, out, _ = hsface("evaluate", orl_folder, *QUICK, "--train", 5)
     assert code == 0
-    assert "46 x 56" in out and "Error rate: 5.50%" in out and "11 wrong of 200 probes" in out
+    assert "56 x 46" in out and "Error rate: 5.50%" in out and "11 wrong of 200 probes" in out
 
 
 def test_the_defaults_write_a_table_and_a_page(hsface, folder, device):
@@ -106,9 +106,9 @@ def test_a_band_model_supplies_embeddings(hsface, tmp_path):
     selector = BandSelector(2, wavelengths=wavelengths, n_steps=5).fit(cubes, names)
     selector.model_.save("model")
     _, out, _ = hsface("evaluate", tmp_path / "cubes.npz", *QUICK, "--csv", "a.csv")
-    assert "12 x 14 pixels in 6 bands" in out
+    assert "14 x 12 pixels in 6 bands" in out
     code, out, _ = hsface("evaluate", tmp_path / "cubes.npz", *QUICK, "--model", "model")
-    assert code == 0 and re.search(r"compared as [\d,]+ values", out) and "flattered" in out
+    assert code == 0 and re.search(r"compared as [\d,]+ values", out) and "trained on these" in out
 
 
 @pytest.mark.parametrize(

@@ -88,14 +88,16 @@ def evaluate(
         raise typer.BadParameter("--first makes one split", param_hint="--splits")
     counts = _numbers(train, int, "--train")
     chosen = _methods(methods, neighbors, mu, sigma, dimensions)
-    csv, report = _outputs(csv, report, [data, model, *vars(reader).values()])
-    check_outputs(csv, report, force=force)
+    named = csv or report or Path("evaluation")
+    csv = csv or named.parent / f"{named.stem}.csv"
+    report = report or named.parent / f"{named.stem}.html"
+    check_outputs(csv, report, force=force, inputs=[data, model, *vars(reader).values()])
     dataset, samples = _read(data, reader, model, max_side, device)
     names = _names(dataset)
     options = {"splits": splits, "first": first, "seed": seed, "device": device}
     found = _run(dataset, samples, chosen, train=counts, **options)
     if model:
-        found.notes.append("If the model was trained on these samples, its errors are flattered.")
+        found.notes.append("If the model was trained on these samples, the errors are too low.")
     summary = _summary(dataset, samples)
     settings = {"data": data, "samples": summary, **vars(reader), "layout": dataset.layout}
     settings |= {"max_side": max_side, "model": model, **options, "first": first or None}
@@ -148,19 +150,6 @@ def _methods(
         raise typer.BadParameter(str(error), param_hint="--methods") from None
 
 
-def _outputs(csv: Path | None, report: Path | None, inputs: list[Any]) -> tuple[Path, Path]:
-    """The table and the report. One that is not named goes beside the other."""
-    named = csv or report or Path("evaluation")
-    outputs = (
-        csv or named.parent / f"{named.stem}.csv",
-        report or named.parent / f"{named.stem}.html",
-    )
-    read = {path.resolve() for path in inputs if isinstance(path, Path)}
-    if clashes := [path for path in outputs if path.resolve() in read]:
-        raise ValueError(f"{clashes[0]} is an input: name other files with --csv and --report")
-    return outputs
-
-
 def _read(
     path: Path, reader: Reader, model_file: Path | None, max_side: int | None, device: str
 ) -> tuple["Dataset", Any]:
@@ -197,7 +186,7 @@ def _names(data: "Dataset") -> list[str]:
 
 def _summary(data: "Dataset", samples: Any) -> str:
     shape = samples.shape[1:]
-    form = counted(shape[0], "value") if len(shape) == 1 else f"{shape[-1]} x {shape[-2]} pixels"
+    form = counted(shape[0], "value") if len(shape) == 1 else f"{shape[-2]} x {shape[-1]} pixels"
     bands = f" in {counted(shape[0], 'band')}" if len(shape) == 3 else ""
     people = counted(len(set(data.labels)), "person", "people")
     return f"{people}, {counted(len(samples), 'sample')}, compared as {form}{bands}"

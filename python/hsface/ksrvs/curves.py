@@ -11,6 +11,7 @@ from hsface._estimator import Floats, Integers
 from hsface.ksrvs.classifier import KSRVS
 from hsface.ksrvs.methods import in_chunks
 from hsface.ksrvs.protocol import Mask, Split
+from hsface.ksrvs.strangers import GalleryTooSmall
 
 ASKED_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)
 _RATES = np.array([step / 10**power for power in (4, 3, 2, 1) for step in range(1, 10)] + [1])
@@ -152,5 +153,5 @@ def _calibration(asked: float, got: Floats, named: Floats) -> Calibration:
 def _threshold(model: KSRVS, rate: float) -> float:
     try:
         return model.threshold(rate)
-    except ValueError:  # the gallery is too small for this rate
+    except GalleryTooSmall:
         return np.nan

@@ -101,7 +101,7 @@ def evaluate(
     methods : from `sweep`; by default the project's KSRVS and the paper's.
     train : by default 1 to 5, while at least half of the classes have probes left.
     splits : at most this many for each `train`. By default every combination, if there are at most
-        500 and X is small; otherwise 10.
+        500 and X is small; otherwise, and for the curves, 10.
     first : use one split, which enrols each class's first samples.
     groups : one value per sample. No group is both enrolled and probed.
     positions, patch : a scene's patch centres and side. No probe overlaps an enrolled patch.
@@ -119,7 +119,7 @@ def evaluate(
     traced = [method for method in methods if curves and ranked.get(method.name) is method]
     tickers = _tickers(len(methods) + len(traced), progress)
     scores = [s for method in methods for s in _scores(trials, method, plan, counts, next(tickers))]
-    few = plan._replace(limit=min(splits or _FEW_SPLITS, _FEW_SPLITS)).splits(counts[-1])[0]
+    few = plan._replace(small=False).splits(counts[-1])[0]
     drawn = []
     for method, ticker in zip(traced, tickers, strict=False):
         model, tick = method.classifier(seed, device), ticker(2 * len(few))
@@ -143,10 +143,10 @@ def _checked(samples: NDArray[Any], labels: NDArray[Any], classes: Integers) -> 
             raise ValueError(f"sample {index} of X has NaN or infinity")
         if lowest == highest and (sample.ndim > 1 or not lowest):
             raise ValueError(f"sample {index} of X is blank: all of its values are {lowest:g}")
-        seen.add(hashlib.sha256(np.ascontiguousarray(sample)).digest())
+        seen.add(hashlib.sha256(sample.tobytes()).digest())
     if not (copies := len(samples) - len(seen)):
         return []
-    return [f"Exact copies of other samples: {copies}. A probe that is enrolled too is no test."]
+    return [f"Exact copies of other samples: {copies}. They make the errors look smaller."]
 
 
 def _numbered(groups: ArrayLike | None, count: int) -> Integers | None:
@@ -164,7 +164,7 @@ def _counts(plan: _Plan, train: Sequence[int] | None) -> list[int]:
     for count in sorted(set(train or range(1, 6))):
         if count < 1:
             raise ValueError(f"train must be at least 1, not {count}")
-        splits = plan._replace(limit=plan.limit or _FEW_SPLITS).splits(count)[0]
+        splits = plan._replace(small=False).splits(count)[0]
         probed = max((len(np.unique(plan.classes[split.probes])) for split in splits), default=0)
         if counts and not train and 2 * probed < people:
             break

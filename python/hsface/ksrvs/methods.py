@@ -30,7 +30,7 @@ _MANY_SPLITS = 30
 class _Kind(NamedTuple):
     title: str
     rows: str  # unit pixels with "noise" copies or "none"; "raw" values; or KSRVS's "own"
-    settings: Mapping[str, float | None]  # None leaves the choice to KSRVS
+    settings: Mapping[str, Any]  # None leaves the choice to KSRVS
     baseline: Callable[..., Tensor] | None = None
 
 
@@ -179,4 +179,5 @@ class Trials:
 
 def _in_their_span(rows: Tensor) -> Tensor:
     """The rows with the same inner products, in no more dimensions than there are rows."""
-    return torch.linalg.qr(rows.T, mode="r").R.T.contiguous() if len(rows) < rows.shape[1] else rows
+    short: Tensor = torch.linalg.qr(rows.T, mode="r").R.T if len(rows) < rows.shape[1] else rows
+    return short.contiguous()

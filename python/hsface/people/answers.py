@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hsface.ksrvs import Identification
+from hsface.ksrvs import Ranking
 from hsface.people.store import Entry
 
 
@@ -27,9 +27,10 @@ class Answer(NamedTuple):
     candidates: list[Candidate]
 
 
-def answers(found: Identification, sources: list[str], entries: list[Entry]) -> Iterator[Answer]:
+def answers(
+    ranking: Ranking, threshold: float, sources: list[str], entries: list[Entry]
+) -> Iterator[Answer]:
     """KSRVS's result in terms of names and files."""
-    ranking = found.ranking
     for probe, source in enumerate(sources):
         columns = ranking.labels[probe], ranking.residuals[probe].tolist(), ranking.images[probe]
         candidates = [
@@ -40,6 +41,6 @@ def answers(found: Identification, sources: list[str], entries: list[Entry]) -> 
             )
             for name, residual, rows in zip(*columns, strict=True)
         ]
-        known, match = bool(found.known[probe]), float(ranking.match[probe])
+        known = (match := float(ranking.match[probe])) > threshold
         name = candidates[0].name if known else None
-        yield Answer(source, known, name, match, found.threshold, candidates)
+        yield Answer(source, known, name, match, threshold, candidates)

@@ -24,6 +24,7 @@ from hsface.people.intake import Intake, Wishes, storable
 from hsface.people.models import KnownModel
 from hsface.people.roll import Roll, person, remove_people
 from hsface.people.store import Contents, Entry
+from hsface.people.thresholds import Thresholds
 
 FilePath = str | os.PathLike[str]
 Named = tuple[Samples, list[str]]
@@ -45,6 +46,7 @@ class _Fitted(NamedTuple):
     intake: Intake
     entries: list[Entry]
     recogniser: KSRVS
+    thresholds: Thresholds
 
 
 class FaceGallery:
@@ -148,7 +150,7 @@ class FaceGallery:
 
     def threshold(self, false_accept_rate: float = 0.01) -> float:
         """`KSRVS.threshold`, for the gallery as it is now."""
-        return self._current().recogniser.threshold(false_accept_rate)
+        return self._current().thresholds.at(false_accept_rate)
 
     def identify(
         self,
@@ -161,11 +163,11 @@ class FaceGallery:
     ) -> list[Answer]:
         """Name each probe, or refuse it as a stranger. Raises as `KSRVS.identify` does."""
         samples = Samples.of(X, wavelengths)
-        _, intake, entries, recogniser = self._current()
+        _, intake, entries, recogniser, thresholds = self._current()
         pieces = map(intake.embedded, intake.pieces(samples, progress))
         probes = collect(pieces, len(samples.values))
-        found = recogniser.identify(probes, false_accept_rate, n_candidates)
-        return list(answers(found, samples.sources, entries))
+        threshold, ranking = thresholds.at(false_accept_rate), recogniser.rank(probes, n_candidates)
+        return list(answers(ranking, threshold, samples.sources, entries))
 
     def identify_files(
         self,
@@ -207,14 +209,15 @@ class FaceGallery:
         stamp, fitted = store.stamp(self.path), self._fitted
         if fitted is None or fitted.stamp != stamp:
             self._fitted = fitted = None
-            setup, entries, rows = Contents.read(self.path)
+            setup, entries, rows = contents = Contents.read(self.path)
             intake = Intake.recorded(self.path, self._wishes, setup)
             if not entries:
                 raise ValueError(f"{self.path} is empty: enrol somebody first")
             names = np.array([entry.name for entry in entries], object)
             recogniser = intake.recogniser(self.device)
             recogniser.fit_described(rows.vectors.numpy(), names, setup.sample_shape)
-            self._fitted = fitted = _Fitted(stamp, intake, entries, recogniser)
+            thresholds = Thresholds(self.path, contents, recogniser)
+            self._fitted = fitted = _Fitted(stamp, intake, entries, recogniser, thresholds)
         return fitted
 
 
@@ -240,7 +243,13 @@ def _read(
 ) -> list[Dataset]:
     """One person's files, or each set in turn at the size of the first."""
     if name is not None:
-        return [load_samples(paths, **sizing, **options, progress=progress)]
+        data = load_samples(paths, **sizing, **options, progress=progress)
+        if len(labels := sorted(set(data.labels.tolist()) - {""})) > 1:
+            raise ValueError(
+                f"these files seem to show {len(labels)} people, such as {labels[0]!r} and "
+                f"{labels[1]!r}: give no name or, if all show {name!r}, list the files themselves"
+            )
+        return [data]
     read = []
     for path, stage in zip(paths, _stages(progress, len(paths)), strict=True):
         read.append(load_dataset(path, **sizing, **options, progress=stage))

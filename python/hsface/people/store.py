@@ -112,15 +112,21 @@ def write(path: Path, setup: Setup, entries: list[Entry], pieces: Iterator[NDArr
         "entries": json.dumps(entries),
     }
     try:
+        companion(path, "thresholds").unlink(missing_ok=True)
         hk.Gallery.write(path, pieces, metadata)
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
+    except OSError as error:  # which would name the draft, or nothing
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Wait for any other writer of this file, under whatever link it was named."""
-    target = path.resolve()
+    """Wait for any other writer of this file."""
     # The lock file stays, empty: deleting it would let two writers lock two files.
-    with FileLock(target.with_name(f".{target.name}.lock"), mode=0o600):
+    with FileLock(companion(path, "lock"), mode=0o600):
         yield
+
+
+def companion(path: Path, kind: str) -> Path:
+    """A hidden file beside the gallery itself, under whatever link that was named."""
+    target = path.resolve()
+    return target.with_name(f".{target.name}.{kind}")

@@ -198,6 +198,14 @@ def test_mat_variables(tmp_path, write):
         read_cube(path, variable="rough")
 
 
+def test_a_cube_beside_structs_cells_and_text(tmp_path):
+    others = {"camera": {"gain": 2}, "people": np.array(["a", 1], object), "who": "Zoë", "no": []}
+    for packed in (False, True):
+        assert_array_equal(
+            read_cube(mat_5(tmp_path / "a.mat", packed, **others, x=LAST)).data, CUBE
+        )
+
+
 def test_the_band_axis_of_a_bare_array(tmp_path):
     path = tmp_path / "a.npy"
     for shape, bands in [((33, 220, 180), 33), ((220, 180, 33), 33), ((45, 45, 200), 200)]:

@@ -110,6 +110,12 @@ def flat_bands(path):
         os.link(first, path / f"band_{number}.png")
 
 
+def unknown_type(path):
+    data = bytearray(mat_5(path, x=CUBE).read_bytes())
+    data[184] = 200
+    path.write_bytes(data)
+
+
 EXPANDS = "the limit is 250 times"
 HOSTILE = {
     "huge.hdr": (lambda path: envi(path, lines=10**12), "the limits are"),
@@ -121,6 +127,7 @@ HOSTILE = {
     "zeros.npz": (npz, EXPANDS),
     "zeros.mat": (mat, EXPANDS),
     "understated.mat": (lambda path: mat(path, (2, 2, 2)), EXPANDS),
+    "type.mat": (unknown_type, "unknown type"),
     "sparse.mat": (hdf5, EXPANDS),
     "chunk.mat": (
         lambda path: hdf5(path, (2, 2, 2), chunks=(999,) * 3, maxshape=(None,) * 3),

@@ -1,9 +1,7 @@
 """The named arrays of a MAT, NPZ or NPY file: listed first, and each read only when asked for."""
 
 import math
-import struct
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
@@ -13,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hsface.io.formats.mat_tags import complex_variables
 from hsface.io.limits import check_expansion
 from hsface.io.storage import allocate
 
@@ -20,7 +19,6 @@ SUFFIXES = (".mat", ".npy", ".npz")
 _MAT_CLASSES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
 }
-_MAT_COMPRESSED = 15
 _READ_BYTES = 2**18
 
 
@@ -103,28 +101,13 @@ def _mat_5(path: Path) -> Iterator[Variables]:
         return array
 
     with open(path, "rb") as file:
-        for count in _inflated_sizes(file):
-            check_expansion((count,), 1, path.stat().st_size)
+        unread = dict.fromkeys(complex_variables(file, path.stat().st_size), "complex")
         yield {
-            name: Variable(shape, _mat_kind(kind), partial(load, name, shape, kind))
+            name: Variable(
+                shape, unread.get(name, _mat_kind(kind)), partial(load, name, shape, kind)
+            )
             for name, shape, kind in whosmat(file)
         }
-
-
-def _inflated_sizes(file: IO[bytes]) -> Iterator[int]:
-    """The byte counts that compressed variables state. SciPy trusts them, whatever the shape."""
-    order = {b"IM": "<2I", b"MI": ">2I"}.get(file.read(128)[126:])
-    while order and len(tag := file.read(8)) == 8:
-        kind, size = struct.unpack(order, tag)
-        end = file.tell() + size
-        if kind == _MAT_COMPRESSED:
-            head, at = zlib.decompressobj().decompress(file.read(min(size, 1024)), 512), 8
-            for _ in ("flags", "shape", "name", "values"):
-                kind, count = struct.unpack_from(order, head, at) if at + 8 <= len(head) else (0, 0)
-                count = 0 if kind >> 16 else count  # up to 4 bytes share their tag
-                at += 8 + -(-count // 8) * 8
-                yield count
-        file.seek(end)
 
 
 def _mat_kind(name: str) -> str:

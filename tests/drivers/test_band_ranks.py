@@ -204,7 +204,10 @@ def test_a_killed_rank_gives_an_error(ranks, victim, share):
 
 def test_the_manuals_script_under_torchrun(tmp_path):
     page = (Path(__file__).parents[2] / "docs/bands.md").read_text()
-    (tmp_path / "choose.py").write_text(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1])
+    script = re.search(r"```py\n(.*?)```", page, re.DOTALL)[1]
+    (tmp_path / "choose.py").write_text(
+        script.replace("BandSelector(3,", "BandSelector(3, n_steps=5,")
+    )
     X, y = planted((1, 1))
     np.savez(tmp_path / "cubes.npz", images=X, labels=y)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

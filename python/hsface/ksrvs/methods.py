@@ -164,7 +164,7 @@ class Trials:
         """`_rows` of some samples in float64, and shortened if all the samples have been."""
         if (short := self._short.get(rows)) is None:
             return self._rows(rows, indices).double()
-        return short.unflatten(0, (len(self._samples), -1))[indices].flatten(0, 1)
+        return short.view(len(self._samples), -1, short.shape[1])[indices].flatten(0, 1)
 
     def _rows(self, rows: str, indices: Integers | slice = slice(None)) -> Tensor:
         """The samples as they are, or as KSRVS stores pixels, each before its noise copy."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 from numpy.typing import NDArray
 
 from hsface.ksrvs.curves import Calibration
@@ -118,6 +118,7 @@ def _draw_open_set(curves: Sequence[Curves], axes: Axes) -> None:
         points = [(rate.got, rate.named) for rate in entry.open.calibration if rate.got]
         axes.plot(*np.reshape(points, (-1, 2)).T, "o", color=line.get_color(), markersize=5)
     axes.set(xscale="log", xlabel="Strangers accepted", ylabel="Enrolled people named correctly")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlim(min(axes.get_xlim()[0], 0.09), 1.05)

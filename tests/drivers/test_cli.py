@@ -24,6 +24,7 @@ HEAVY = {"torch", "numpy", "sklearn", "scipy", "matplotlib", "jinja2", "PIL", "h
 
 def python(code, *arguments, env=(), **options):
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **dict(env)}
+    env.pop("PYTHONUNBUFFERED", None)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
     return subprocess.run([sys.executable, "-c", code, *arguments], text=True, env=env, **options)
 

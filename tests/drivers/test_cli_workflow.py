@@ -24,19 +24,19 @@ def test_from_envi_cubes_to_a_k_band_camera(hsface, tmp_path, monkeypatch):
     found = run("inspect demo/people")
     assert (found["samples"], found["bands"], len(found["classes"])) == (120, 33, 20)
 
-    chosen = run("select demo/people --bands 3 --steps 30 --resamples 1")
-    assert chosen["beats_chance"] and Path("bands-3.html").exists()
-    assert run("inspect bands-3.safetensors")["wavelengths"] == chosen["wavelengths"]
+    chosen = run("select demo/people --bands 5 --steps 30 --resamples 1")
+    assert chosen["beats_chance"] and Path("bands-5.html").exists()
+    assert run("inspect bands-5.safetensors")["wavelengths"] == chosen["wavelengths"]
 
-    run("enroll people.gallery demo/people --model bands-3.safetensors")
+    run("enroll people.gallery demo/people --model bands-5.safetensors")
     assert run("inspect people.gallery")["people"] == found["classes"]
-    for saved in ("bands-3.safetensors", "people.gallery"):
+    for saved in ("bands-5.safetensors", "people.gallery"):
         assert f"{chosen['wavelengths'][-1]:g} nm" in hsface("inspect", saved)[1]
     assert names("demo/probes") == people
     assert names("demo/stranger", expected=3) == [None]
 
     run("remove people.gallery synthetic-2")
     assert b"synthetic-2\\" not in Path("people.gallery").read_bytes()
-    run("demo --write camera --model bands-3.safetensors")
+    run("demo --write camera --model bands-5.safetensors")
     assert read_cube("camera/probes/synthetic-1.hdr").wavelengths.tolist() == chosen["wavelengths"]
     assert names("camera/probes", expected=3) == [people[0], None, people[2]]

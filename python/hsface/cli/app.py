@@ -2,7 +2,6 @@
 
 import io
 import sys
-from importlib.metadata import version
 from typing import Annotated, NoReturn
 
 import typer
@@ -43,6 +42,8 @@ app.command(epilog=demo.EXAMPLES)(demo.demo)
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         say(f"hsface {version('hsface-kernels')}")
         raise typer.Exit
 
@@ -78,4 +79,8 @@ def main() -> None:
 
 def _fail(message: str) -> NoReturn:
     say(f"Error: {as_typed(message)}", "red", err)
+    try:
+        sys.stdout.flush()
+    except OSError:  # stdout itself failed, and Python would report that again as it exits
+        sys.stdout = io.StringIO()
     raise SystemExit(1) from None

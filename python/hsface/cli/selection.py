@@ -44,6 +44,7 @@ def choose(selector: BandSelector, data: Dataset, resamples: int, block: int | N
     with _in_options(), progress("Choosing and testing bands") as advance:
         selector.set_params(progress=advance)
         study = study_bands(selector, images, labels, holdout.groups, **plan, model=True)
+    assert study.model is not None
     clusters, caveat = holdout.clusters(study.test, labels)
 
     def scored(trial: Trial) -> Trial:

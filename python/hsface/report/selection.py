@@ -30,7 +30,7 @@ def selection_page(
     result: Findings, data: Dataset, settings: Mapping[str, object], *, faces: bool = False
 ) -> str:
     """The page. Only with `faces` does it hold an image of a sample."""
-    names, spectra = _class_spectra(data)
+    names, spectra = _class_spectra(data, good := result.model.camera.good)
     charts = {
         "spectra": chart(partial(_spectra, result, names, spectra), "Mean spectra", 3.8),
         "accuracy": chart(partial(_accuracy, result), "Accuracy against the number of bands"),
@@ -47,15 +47,14 @@ def selection_page(
         data=data,
         classes=len(names),
         drawn=min(len(names), _MOST_DRAWN),
-        bad=int((~data.good_bands).sum()),
+        bad=int((~good).sum()),
         charts=charts,
         pictures=_pictures(result, data) if faces and data.images.ndim == 4 else [],
     )
 
 
-def _class_spectra(data: Dataset) -> tuple[NDArray[Any], Floats]:
+def _class_spectra(data: Dataset, good: NDArray[np.bool_]) -> tuple[NDArray[Any], Floats]:
     """Each class's name and mean spectrum. A bad band is NaN, which leaves a gap in the line."""
-    good = data.good_bands
     levels = [
         piece[:, good].reshape(len(piece), good.sum(), -1).mean(axis=2, dtype=np.float64)
         for piece in pieces(data.images)
@@ -134,13 +133,13 @@ def _norms(result: Findings, axes: Axes) -> None:
     lambdas, norms = (part[result.descent.lambdas > 0] for part in result.descent)
     chosen = np.isin(np.arange(norms.shape[1]), result.best.bands)
     kept, offered = norms[-1] > 0, result.descent.norms.any(axis=0)
-    for bands, label, style in (
-        (offered & ~kept & ~chosen, "Dropped", {"color": "#c3c9d0", "linewidth": 0.7}),
-        (kept & ~chosen, "Shortlisted", {"color": COLOURS[4], "linewidth": 0.9}),
-        (chosen, "Chosen in the end", {"color": _CHOSEN, "linewidth": 1.8}),
+    for bands, label, colour, width in (
+        (offered & ~kept & ~chosen, "Dropped", "#c3c9d0", 0.7),
+        (kept & ~chosen, "Shortlisted", COLOURS[4], 0.9),
+        (chosen, "Chosen in the end", _CHOSEN, 1.8),
     ):
         if bands.any():
-            axes.plot(lambdas, norms[:, bands], **style)[0].set_label(label)
+            axes.plot(lambdas, norms[:, bands], color=colour, lw=width)[0].set_label(label)
     axes.set(xscale="log", xlabel="Lambda", ylabel="First-layer norm", ylim=(0, None))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from hsface.io.storage import blocks
 
+_CACHED_BYTES = 2**26
+
 
 @dataclass(eq=False)
 class Cube:
@@ -52,10 +54,11 @@ class Cube:
 
     def copy_to(self, target: NDArray[np.float32]) -> None:
         """Write the values as float32, with NaN for the ignore value."""
-        # A file stored line by line is read in that order: 3 times faster for BIP, and in one pass.
-        strides = self.data.strides
-        for rows in blocks(self.data, 1) if strides[1] > max(strides[::2]) else [slice(None)]:
-            with np.errstate(over="ignore"):  # the lowest float64 is a common ignore value
+        # Blocks of lines make BIP 3 times faster, and take one pass over a large BIL file.
+        band, line, pixel = self.data.strides
+        by_lines = line > max(band, pixel) and (band < pixel or self.data.nbytes > _CACHED_BYTES)
+        with np.errstate(over="ignore"):  # the lowest float64 is a common ignore value
+            for rows in blocks(self.data, 1) if by_lines else [slice(None)]:
                 target[:, rows] = self.data[:, rows]
         for rows in blocks(self.data, 1) if self.ignore_value is not None else ():
             target[:, rows][self.missing(rows)] = np.nan

@@ -83,8 +83,10 @@ def same(first: Wavelengths | None, second: Wavelengths | None) -> bool:
     """Whether two lists agree, band by band, to half a nm or a quarter of their spacing."""
     if first is None or second is None or first.shape != second.shape:
         return first is second
+    if first.tobytes() == second.tobytes():
+        return True
     worst = np.abs(first - second).max()
-    return bool(worst == 0 or worst <= min(0.5, np.median(np.abs(np.diff(first, append=0))) / 4))
+    return bool(worst <= min(0.5, np.median(np.abs(np.diff(first, append=0))) / 4))
 
 
 def _from_text(text: str) -> ArrayLike:

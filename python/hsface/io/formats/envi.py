@@ -155,7 +155,8 @@ def _integer(header: Header, key: str, default: int | None = None) -> int:
 
 
 def _numbers(header: Header, key: str, count: int | None = None) -> list[float]:
-    value = header.get(key, "")
+    if not (value := header.get(key)):
+        return []
     try:
         numbers = [float(item) for item in ([value] if isinstance(value, str) else value) if item]
     except ValueError as error:

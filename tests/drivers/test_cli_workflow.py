@@ -22,7 +22,7 @@ def test_from_envi_cubes_to_a_k_band_camera(hsface, tmp_path, monkeypatch):
     people = ["synthetic-1", "synthetic-2", "synthetic-3"]
     run("demo --write demo")
     found = run("inspect demo/people")
-    assert (found["samples"], found["bands"], len(found["classes"])) == (120, 33, 20)
+    assert (found["samples"], found["bands"], len(found["classes"])) == (144, 33, 24)
 
     chosen = run("select demo/people --bands 5 --steps 30 --resamples 1")
     assert chosen["beats_chance"] and Path("bands-5.html").exists()

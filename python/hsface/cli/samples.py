@@ -11,8 +11,8 @@ from spectral.io import envi
 from hsface.cli.terminal import emit_json, say
 from hsface.io.examples import synthetic_face_cubes
 
-# Enough for a gallery to calibrate a false accept rate of 1%.
-_PEOPLE, _EACH = 20, 6
+# Enough for a gallery to calibrate a false accept rate of 1%, also after a few are removed.
+_PEOPLE, _EACH = 24, 6
 _PROBED = 3
 _COUNTS_PER_GREY = 10
 

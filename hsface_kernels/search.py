@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # With fewer rows or columns, sketching the queries costs about as much as the shorter scan saves.
 _LEAST_SKETCHED = 6000, 1024
+# Wider rows leave a search's memory room for too few axes.
+_WIDEST_SKETCHED = 1 << 16
 
 
 def nearest(queries: Array, gallery: Array, k: int, *, check: bool = True) -> tuple[Array, Array]:
@@ -44,7 +46,9 @@ def checked_request(queries: Array, rows: Tensor, k: Any, elsewhere: int = 0) ->
 
 def sketcher_for(rows: Tensor) -> "Sketcher | None":
     """What searches these rows through a sketch of them, if that could pay."""
-    large = len(rows) >= _LEAST_SKETCHED[0] and rows.shape[1] >= _LEAST_SKETCHED[1]
+    large = (
+        len(rows) >= _LEAST_SKETCHED[0] and _LEAST_SKETCHED[1] <= rows.shape[1] <= _WIDEST_SKETCHED
+    )
     if not (large and rows.is_cpu and rows.dtype is torch.float32):
         return None
     from hsface_kernels.backends.cpu_sketch import Sketcher

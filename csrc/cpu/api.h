@@ -82,11 +82,12 @@ struct PackArgs {
   std::uint32_t* checksums = nullptr;  // one per row, for a gallery in a file
 };
 
-// Short float32 stand-ins for the queries and rows, which are scanned first if there are codes.
-// They are packed in a frame with unit 1. `rests` is the last column of the rows' stand-ins.
+// Short stand-ins for float32 rows and, in their own type, the queries. Scanned first if there are
+// codes. They are packed in a frame with unit 1. `rests` is the last column of the rows' stand-ins.
 struct SketchArgs {
   PackArgs rows;
-  const float *queries, *rests;
+  const void* queries;
+  const float* rests;
 };
 
 // Without codes the rows are packed on the way, and without a centre they are scanned as floats.

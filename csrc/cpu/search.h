@@ -66,17 +66,13 @@ class Search {
   // False if so many rows survive that the full codes would be quicker.
   template <class Report>
   bool find_by_sketch(const Query* queries, Index first, Index count, Slice slice, Report report) {
-    if constexpr (sizeof(Query) == 4) {
-      const SketchArgs& sketch = a_.sketch;
-      const float* stand_ins = sketch.queries + first * sketch.rows.width;
-      List list(a_.gallery, queries, count, a_.k, 1, job_, kMostSketchSurvivors);
-      if (CodeScan<Query, Row>(sketch.rows, stand_ins, count, list, sketch.rests)
-              .run(slice, job_)) {
-        for (Index q = 0; q < count; ++q) report(first + q, list.nearest(q));
-        return true;
-      }
-    }
-    return false;
+    const SketchArgs& sketch = a_.sketch;
+    const Query* stand_ins = static_cast<const Query*>(sketch.queries) + first * sketch.rows.width;
+    List list(a_.gallery, queries, count, a_.k, 1, job_, kMostSketchSurvivors);
+    if (!CodeScan<Query, Row>(sketch.rows, stand_ins, count, list, sketch.rests).run(slice, job_))
+      return false;
+    for (Index q = 0; q < count; ++q) report(first + q, list.nearest(q));
+    return true;
   }
 
   // When nearly every row is wanted, a scan has nothing to rule out.

@@ -5,6 +5,7 @@ never farther apart than their vectors, so their scan loses no neighbour: docs/s
 """
 
 import timeit
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import torch
@@ -14,7 +15,9 @@ from hsface_kernels._memory import piece_rows
 from hsface_kernels.backends import Packed, cpu
 from hsface_kernels.bounds import Frame
 
-_SHARE, _MOST_COLUMNS, _SAMPLE = 0.125, 512, 1024
+_SHARE, _MOST_COLUMNS, _SAMPLE, _HELD_OUT = 0.125, 512, 1024, 64
+# For the axes, which are held thrice while they are found, and for a batch of queries.
+_MOST_BYTES = 48 << 20
 # Rows that keep more of their spread outside the subspace would nearly all survive the scan.
 _MOST_OUTSIDE = 0.25
 # Added to the rest's squared length, as a share of the whole: more than float64 can err by.
@@ -34,33 +37,35 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, rows: Tensor) -> Self | None:
         """None if the rows fill their space, or are too large or small for float32 sketches."""
-        generator = torch.Generator().manual_seed(0)
-        columns = min(16 * round(_SHARE * rows.shape[1] / 16), _MOST_COLUMNS)
-
-        def normal(*shape: int) -> Tensor:
-            return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
-
-        order = torch.randperm(len(rows), generator=generator, device="cpu")
-        sample = rows[order[: _SAMPLE + 64]].double().nan_to_num_(0, 0, 0)
-        centre = sample.mean(dim=0)
-        held, sample = sample.sub_(centre).tensor_split([64])
-        span = sample.T @ (sample @ (sample.T @ normal(len(sample), columns - 1)))
-        # A random turn within the subspace evens out the coordinates, as int8 needs.
-        axes = torch.linalg.qr(span).Q @ torch.linalg.qr(normal(columns - 1, columns - 1)).Q
-        spread, inside = float(held.norm()), float((held @ axes).norm())
-        if not 1e-6 < spread < 1e12 or inside**2 < (1 - _MOST_OUTSIDE) * spread**2:
+        if (subspace := _subspace(rows)) is None:
             return None
-        sketches = _sketches(rows, centre, axes)
-        frame = Frame(sketches.new_zeros(columns), sketches.new_ones(()))
-        packed = Packed(frame, cpu.pack(sketches, frame)[0])
-        return cls(centre, axes, packed, sketches[:, -1].clone())
+        columns, step = subspace[1].shape[1] + 1, piece_rows(rows)
+        frame = Frame(rows.new_zeros(columns), rows.new_ones(()))
+        of_codes, of_stats = cpu.packed_shapes(len(rows), columns)
+        codes, stats = rows.new_empty(of_codes, dtype=torch.uint8), rows.new_empty(of_stats)
+        rests, blocks = rows.new_empty(len(rows)), step // cpu.ROW_BLOCK
+        parts = rows.split(step), rests.split(step), codes.split(blocks), stats.split(blocks)
+        for piece, its_rests, its_codes, its_stats in zip(*parts, strict=True):
+            sketches = _sketches(piece, *subspace)
+            its_codes[:], its_stats[:] = cpu.pack(sketches, frame)[0]
+            its_rests[:] = sketches[:, -1]
+        return cls(*subspace, Packed(frame, (codes, stats)), rests)
 
     def search(
         self, queries: Tensor, rows: Tensor, packed: Packed | None, k: int
     ) -> tuple[Tensor, Tensor, bool]:
-        """The back end's `search`, for float32 queries."""
-        sketched = _sketches(queries, self.centre, self.axes), self.packed, self.rests
-        return cpu.search(queries, rows, packed, k, sketched=sketched)
+        """The back end's `search`."""
+        shape, alarm = (len(queries), k), False
+        found, indices = queries.new_empty(shape), queries.new_empty(shape, dtype=torch.int64)
+        step = max(1, _MOST_BYTES // (8 * self.axes.shape[1] + 16 * k))
+        for first in range(0, len(queries), step):
+            some = slice(first, first + step)
+            sketched = _sketches(queries[some], self.centre, self.axes), self.packed, self.rests
+            found[some], indices[some], bad = cpu.search(
+                queries[some], rows, packed, k, sketched=sketched
+            )
+            alarm |= bad
+        return found, indices, alarm
 
 
 class Sketcher:
@@ -74,12 +79,11 @@ class Sketcher:
         self, queries: Tensor, rows: Tensor, packed: Packed | None, k: int
     ) -> tuple[Tensor, Tensor, bool]:
         """The back end's `search`. Its results are the same with the sketch and without."""
-        if queries.dtype is not torch.float32:
-            return cpu.search(queries, rows, packed, k)
         if self._due is not None:
             self._due -= len(queries) + _PER_CALL
             if self._due < 0:
-                self._due, self.sketch = None, _if_quicker(queries[:_TRIED], rows, packed, k)
+                self._due = None  # first, so that a lack of memory does not stop every search
+                self.sketch = _if_quicker(queries[:_TRIED], rows, packed, k)
         return (self.sketch or cpu).search(queries, rows, packed, k)
 
 
@@ -92,10 +96,40 @@ def _if_quicker(queries: Tensor, rows: Tensor, packed: Packed | None, k: int) ->
     return sketch if min(short) < min(full) else None
 
 
+def _subspace(rows: Tensor) -> tuple[Tensor, Tensor] | None:
+    """A centre and axes from a sample of the rows, if they suit another sample too."""
+    width, generator = rows.shape[1], torch.Generator().manual_seed(0)
+    most = min(_MOST_COLUMNS, _MOST_BYTES // (8 * width))
+    count = 16 * min(round(_SHARE * width / 16), most // 16) - 1
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+
+    def centred(chosen: Tensor) -> Iterator[Tensor]:
+        for some in chosen.split(piece_rows(rows)):
+            yield rows[some].double().nan_to_num_(0, 0, 0).sub_(centre)
+
+    order = torch.randperm(len(rows), generator=generator, device="cpu")[: _HELD_OUT + _SAMPLE]
+    held, sample = order.tensor_split([_HELD_OUT])
+    centre = rows.new_zeros(width, dtype=torch.float64)
+    centre = torch.stack([piece.sum(dim=0) for piece in centred(order)]).sum(dim=0) / len(order)
+    axes, span = centre.new_zeros(width, count), centre.new_zeros(width, count)
+    for piece in centred(sample):
+        axes.addmm_(piece.T, normal(len(piece), count))
+    for piece in centred(sample):
+        span.addmm_(piece.T, piece @ axes)
+    # A random turn within the subspace evens out the coordinates, as int8 needs.
+    torch.mm(torch.linalg.qr(span).Q, torch.linalg.qr(normal(count, count)).Q, out=axes)
+    spread = sum(float(piece.square().sum()) for piece in centred(held))
+    inside = sum(float((piece @ axes).square().sum()) for piece in centred(held))
+    suits = 1e-12 < spread < 1e24 and inside >= (1 - _MOST_OUTSIDE) * spread
+    return (centre, axes) if suits else None
+
+
 def _sketches(vectors: Tensor, centre: Tensor, axes: Tensor) -> Tensor:
     result, step = vectors.new_empty(len(vectors), axes.shape[1] + 1), piece_rows(vectors)
     for piece, out in zip(vectors.split(step), result.split(step), strict=True):
-        centred = piece.double().sub_(centre)
+        centred = piece.to(centre.dtype, copy=True).sub_(centre)
         inside = centred @ axes
         whole = centred.norm(dim=1).square() * (1 + _MARGIN)
         out[:, :-1], out[:, -1] = inside, (whole - inside.norm(dim=1).square()).sqrt()

@@ -57,13 +57,13 @@ std::vector<T> vectors(Kind kind, Index count, Index width) {
 
 // Each vector's first columns, then the length of the others.
 template <class T>
-std::vector<float> sketches(const std::vector<T>& values, Index width, Index columns) {
-  std::vector<float> result(values.size() / width * columns);
+std::vector<T> sketches(const std::vector<T>& values, Index width, Index columns) {
+  std::vector<T> result(values.size() / width * columns);
   for (std::size_t row = 0; row < values.size() / width; ++row) {
     const T* x = &values[row * width];
     double rest = 0;
     for (Index i = columns - 1; i < width; ++i) rest += double(x[i]) * x[i];
-    *std::copy_n(x, columns - 1, &result[row * columns]) = float(std::sqrt(rest));
+    *std::copy_n(x, columns - 1, &result[row * columns]) = T(std::sqrt(rest));
   }
   return result;
 }

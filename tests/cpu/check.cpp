@@ -139,7 +139,7 @@ void check_search(const Kernels& set) {
   const auto short_queries = sketches(queries, width, columns);
   std::vector<float> origin(columns), rests(size), short_stats(stats.size());
   std::vector<std::uint8_t> short_codes(padded * round_up(columns, 4));
-  if (route < 3 && kind != kTiny && between(0, 1)) {
+  if (route < 3 && !kWide<Row> && between(0, 1)) {
     for (Index j = 0; j < size; ++j) rests[j] = short_rows[(j + 1) * columns - 1];
     PackArgs packed{short_rows.data(), false, size, columns, frame, short_codes.data(),
                     short_stats.data()};

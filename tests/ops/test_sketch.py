@@ -57,10 +57,22 @@ def test_rows_whose_sketches_equal_the_query_can_still_be_far(every_set):
     check(sketch._replace(packed=packed, rests=sketches[:, -1].clone()), query, rows, 3)
 
 
-def test_queries_of_another_kind(every_set):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_queries_of_another_kind(every_set, dtype):
     rows = near_a_subspace(3000, 256)
-    scales = torch.tensor([0, 1e-40, 1, 100, 1e18])[:, None]
+    scales = torch.tensor([0, 1e-40, 1, 100, 1e18], dtype=dtype)[:, None]
     check(cpu_sketch.Sketch.of(rows), scales * (rows[:5] - 100), rows, 4)
+
+
+def test_float64_queries_in_several_batches(every_set, monkeypatch):
+    queries, rows = near_a_subspace(4070, 257).tensor_split([70])
+    sketch, queries = cpu_sketch.Sketch.of(rows), queries.double() + 1e-9
+    given = queries.clone()
+    monkeypatch.setattr(cpu_sketch, "_MOST_BYTES", 10_000)
+    assert_same(sketch.search(queries, rows, None, 5)[:2], hk.nearest(given, rows, 5))
+    assert_same(queries, given)
+    queries[0, 0] = np.nan
+    assert sketch.search(queries, rows, None, 5)[2]
 
 
 def test_noise_is_not_sketched():

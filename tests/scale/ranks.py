@@ -22,13 +22,14 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
-def in_process(function, *args):
+def in_process(function, *args, context=_CONTEXT):
     """The exit code of a process of its own that runs `function(*args)`, outside any group."""
-    process = _CONTEXT.Process(target=function, args=args)
+    process = context.Process(target=function, args=args)
     process.start()
     process.join(PATIENCE)
     code = process.exitcode
     process.kill()
+    process.join()
     return code
 
 

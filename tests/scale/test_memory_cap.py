@@ -1,7 +1,10 @@
 """Galleries under RLIMIT_DATA, which caps all the private writable memory of a process."""
 
+import multiprocessing
 import re
 import resource
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +12,12 @@ import pytest
 import torch
 
 import hsface_kernels as hk
+from hsface_kernels.backends.cpu_sketch import Sketch
 from ops.contract import assert_same
 from scale.ranks import in_process
 
 WIDTH, PIECE, HEADROOM = 512, 2048, 64 << 20
+NO_ROOM = 77  # an exit code
 
 
 class Sums:
@@ -51,14 +56,16 @@ def cap_memory(cap):
 
 def write_open_and_search(path):
     torch.set_num_threads(1)
-    cap = own_memory() + 2 * HEADROOM
+    cap = own_memory() + HEADROOM
+    if shutil.disk_usage(path.parent).free < 6 * cap:
+        sys.exit(NO_ROOM)
     data = Sums(4 * cap)
     expected = data.nearest(10)
     cap_memory(cap)
     hk.Gallery.write(path, data.pieces())
     gallery = hk.Gallery.open(path)
-    assert 4 * WIDTH * len(gallery) >= 4 * cap
-    assert_same(gallery.search(data.queries, 10), expected)
+    assert len(gallery) * data.base[0].nbytes >= 4 * cap
+    np.testing.assert_equal(gallery.search(data.queries, 10), expected)  # torch's needs memory
 
 
 def grow_and_shrink(path):
@@ -80,16 +87,34 @@ def grow_and_shrink(path):
     assert_same(found, (distances[:1, 1:], indices[:1, 1:] - (indices[:1, 1:] > indices[0, 0])))
 
 
+def sketch_wide_rows():
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    rows = torch.randn(1100, 4) @ torch.randn(4, 1 << 15)
+    cap_memory(own_memory() + (256 << 20))
+    assert Sketch.of(rows).search(rows[:3], rows, None, 1)[1].tolist() == [[0], [1], [2]]
+
+
 @pytest.fixture
 def path(tmp_path):
     yield tmp_path / "gallery"
-    (tmp_path / "gallery").unlink(missing_ok=True)  # pytest keeps its folders for a few runs
+    shutil.rmtree(tmp_path)  # pytest keeps its folders for a few runs
 
 
 @pytest.mark.large
-def test_a_gallery_four_times_the_cap_is_written_opened_and_searched(path):
-    assert in_process(write_open_and_search, path) == 0
+def test_a_gallery_four_times_the_cap_is_written_opened_and_searched(path, monkeypatch):
+    """The libraries take most of the cap, so the process imports few, and starts no threads."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        monkeypatch.setenv(name, "1")
+    code = in_process(write_open_and_search, path, context=multiprocessing.get_context("spawn"))
+    if code == NO_ROOM:
+        pytest.skip("the temporary folder needs about 5 GB free")
+    assert code == 0
 
 
 def test_open_add_remove_and_save_need_little_memory(path):
     assert in_process(grow_and_shrink, path) == 0
+
+
+def test_sketching_stays_within_a_search_s_memory():
+    assert in_process(sketch_wide_rows) == 0

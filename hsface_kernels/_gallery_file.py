@@ -121,7 +121,7 @@ def write(path: FilePath, pieces: Iterable[Array], metadata: Mapping[str, str]) 
         for name, entry in layout.items():
             sections.setdefault(name, _Section(file, start + entry.data_offsets[0]))
         file.truncate(start + _data_size(layout))
-        sections["padding"].append(torch.zeros(layout["padding"].shape, dtype=torch.uint8))
+        sections["padding"].append(rows.new_zeros(layout["padding"].shape, dtype=torch.uint8))
         _write_packed(_view(_mapped(file), start, layout["vectors"]), sections)
         file.seek(0)
         checksums = {name: section.checksum.hexdigest() for name, section in sections.items()}

@@ -31,10 +31,12 @@ class FileFormat(NamedTuple):
         """Raise ValueError unless the metadata of the file at `path` has the `marks`."""
         if metadata.get("format") != self.marks["format"]:
             raise ValueError(f"{path} is not a {self.kind} file")
-        if metadata.get("version") != self.version:
+        if (found := str(metadata.get("version"))) != self.version:
+            newer = found.isdecimal() and (len(found), found) > (len(self.version), self.version)
+            advice = "upgrade hsface-kernels" if newer else "make the file again"
             raise ValueError(
-                f"{path} has {self.kind} format version {metadata.get('version')}, "
-                f"but this release reads version {self.version}: upgrade hsface-kernels"
+                f"{path} has {self.kind} format version {found}, "
+                f"but this release reads version {self.version}: {advice}"
             )
 
     def write(self, path: FilePath, tensors: Mapping[str, Tensor], **metadata: str) -> None:
@@ -68,6 +70,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
     target = Path(path).resolve()
     if target.is_dir():  # known now, not after hours of writing
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), os.fspath(path))
+    if target.exists() and not target.is_file():  # a rename would destroy a device or a pipe
+        raise ValueError(f"{path} is not an ordinary file")
     with contextlib.ExitStack() as stack:
         with without_stale_drafts(target) as prefix:
             folder = stack.enter_context(tempfile.TemporaryDirectory("", prefix, target.parent))

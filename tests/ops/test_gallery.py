@@ -222,7 +222,8 @@ class TestFiles:
         ("tensors", "header", "message"),
         [
             ({"vectors": torch.ones(2, 3)}, {"format": "pt"}, "not a gallery"),
-            ({"vectors": torch.ones(2, 3)}, {"version": "3"}, "version 3.*upgrade"),
+            ({"vectors": torch.ones(2, 3)}, {"version": "10"}, "version 10.*upgrade"),
+            ({"vectors": torch.ones(2, 3)}, {"version": "1"}, "version 1.*make the file again"),
             ({"other": torch.ones(2, 3)}, {}, "damaged"),
             ({"vectors": torch.ones(3)}, {}, "damaged"),
             ({"vectors": torch.ones(2, 3).long()}, {}, "damaged"),

@@ -64,6 +64,12 @@ class TestContents:
             with pytest.raises(TypeError, match="metadata"):
                 gallery.save(path, bad)
 
+    def test_the_default_device_is_not_used(self, path, rows):
+        with torch.device("meta"):
+            hk.Gallery(rows).save(path)
+            found = hk.Gallery.open(path).search(rows[:3], 2)
+        assert_neighbours(found, rows[:3], rows, 2)
+
     def test_safetensors_reads_it(self, path, rows):
         hk.Gallery(rows).save(path, {"a": "b"})
         assert_same(load_file(path)["vectors"], rows)
@@ -267,3 +273,9 @@ class TestDrafts:
 
         hk.Gallery.write(path, pieces())
         assert len(hk.Gallery.open(path, verify=True)) == len(rows)
+
+    def test_a_save_does_not_replace_a_pipe(self, path, rows):
+        os.mkfifo(path)
+        with pytest.raises(ValueError, match="not an ordinary file"):
+            hk.Gallery(rows).save(path)
+        assert path.is_fifo()

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import pickle
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ from torch import Tensor
 # Every step sends this many bytes, which hold its whole message unless that is unusually long.
 _ENVELOPE = 128
 _SHARED_ERRORS = (ValueError, TypeError, OSError)  # any other reaches the ranks as RuntimeError
+_LOCKS: "weakref.WeakKeyDictionary[Any, threading.RLock]" = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Ranks:
 
     A rank that dies, or is `timeout` seconds late, ends the call with RuntimeError, and every
     later call too. Notes travel pickled, as in torch's own collectives: ranks trust each other.
+    Hold `lock` from a step to the collectives that it prepares, or another thread's come between.
     """
 
     def __init__(self, group: dist.ProcessGroup | None = None, timeout: float = 120.0) -> None:
@@ -50,6 +53,7 @@ class Ranks:
         self.bytes_sent = 0  # what this rank has put into collectives
         # Weak, so that destroy_process_group ends gloo's threads, which can abort Python's exit.
         self._group: Callable[[], Any] = weakref.ref(group or dist.group.WORLD)
+        self.lock = _LOCKS.setdefault(self._group(), threading.RLock())
         self._timeout, self._lost = timedelta(seconds=timeout), False
         on_cpu = "cpu:" in dist.get_backend_config(group)
         self._wire = torch.device("cpu" if on_cpu else f"cuda:{torch.cuda.current_device()}")
@@ -67,7 +71,8 @@ class Ranks:
             text = str(error) if isinstance(error, kind) else repr(error)
             message = pickle.dumps((name, kind(f"rank {self.rank}: {text}"), None, None))
             failure = error
-        names, errors, all_prints, notes = zip(*self._exchange(message), strict=True)
+        with self.lock:
+            names, errors, all_prints, notes = zip(*self._exchange(message), strict=True)
         for shared in filter(None, errors):
             raise shared from failure
         if len(set(names)) > 1:

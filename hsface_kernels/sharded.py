@@ -50,11 +50,13 @@ class ShardedGallery:
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         """`Gallery.search` of all the rows. Each rank sends 16 k bytes per query."""
-        with self.ranks.step("search") as step:
-            q, k = checked_request(queries, self._own_rows(), k, len(self) - self._own)
-            step.same = {"queries": q, "k": k}
-            own = self._nearest_here(q, k)
-        keys, rows = self.ranks.gather(own).permute(1, 2, 0, 3).flatten(2) if len(q) else own
+        with self.ranks.lock:
+            with self.ranks.step("search") as step:
+                q, k = checked_request(queries, self._own_rows(), k, len(self) - self._own)
+                step.same = {"queries": q, "k": k}
+                own = self._nearest_here(q, k)
+            every = self.ranks.gather(own) if len(q) else own[None]
+        keys, rows = every.permute(1, 2, 0, 3).flatten(2)
         # Ties stand in rank order, and in row order within a rank, and a stable sort keeps that.
         keys, order = keys.sort(dim=1, stable=True)
         dtype = torch.promote_types(q.dtype, self._dtype)
@@ -63,16 +65,17 @@ class ShardedGallery:
 
     def take(self, indices: Array) -> Array:
         """`Gallery.take` of all the rows. Each rank sends as many bytes as the result has."""
-        with self.ranks.step("take") as step:
-            rows = self._own_rows()
-            wanted = row_indices(indices, len(self), rows.device)
-            step.same = {"indices": wanted}
-            here = (wanted >= self._first) & (wanted < self._first + self._own)
-            found = rows.new_zeros(*wanted.shape, rows.shape[1], dtype=self._dtype)
-            found[here] = self.shard.take(wanted[here] - self._first).to(self._dtype)
-        if wanted.numel():
-            # One rank has each row and the others have zeros. Integer sums keep every bit.
-            found = self.ranks.sum(found.view(torch.int32)).view(self._dtype)
+        with self.ranks.lock:
+            with self.ranks.step("take") as step:
+                rows = self._own_rows()
+                wanted = row_indices(indices, len(self), rows.device)
+                step.same = {"indices": wanted}
+                here = (wanted >= self._first) & (wanted < self._first + self._own)
+                found = rows.new_zeros(*wanted.shape, rows.shape[1], dtype=self._dtype)
+                found[here] = self.shard.take(wanted[here] - self._first).to(self._dtype)
+            if wanted.numel():
+                # One rank has each row and the others have zeros. Integer sums keep every bit.
+                found = self.ranks.sum(found.view(torch.int32)).view(self._dtype)
         return like(found, indices)
 
     def _own_rows(self) -> Tensor:

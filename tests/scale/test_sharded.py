@@ -1,11 +1,14 @@
 """`ShardedGallery` on real processes, against one `Gallery`."""
 
+import contextlib
 import os
 import re
 import signal
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +99,20 @@ def count_traffic():
     assert sent(20, 5, 10) == sent(20_000, 5, 10) == 128 + 5 * 10 * 16
 
 
+def search_from_threads():
+    """The ranks' threads may take their turns in any order, which must never mix two answers."""
+    rows = torch.eye(12)
+    sharded = hk.ShardedGallery(even(rows))
+
+    def find(row):
+        with contextlib.suppress(ValueError):
+            assert sharded.search(rows[[row]], 1)[1].item() == row
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(find, list(range(12)) * 5))
+    assert sharded.search(rows, 1)[1].flatten().tolist() == list(range(12))
+
+
 def let_the_group_go():
     """If its threads outlived `destroy_process_group`, they could abort the process as it exits."""
     sharded, group = hk.ShardedGallery(torch.eye(2)), weakref.ref(dist.group.WORLD)
@@ -120,7 +137,8 @@ def search_saved_shards_in_a_subgroup(folder):
 
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize(
-    "check", [match_one_process, raise_together, count_traffic, let_the_group_go]
+    "check",
+    [match_one_process, raise_together, count_traffic, search_from_threads, let_the_group_go],
 )
 def test_ranks(count, check):
     on_ranks(count, check)
@@ -132,9 +150,9 @@ def test_a_subgroup(tmp_path):
 
 def lose_rank_1(ending, between_collectives):
     rows = torch.eye(9)
-    dist.barrier()
-    sharded = hk.ShardedGallery(even(rows), timeout=3)
-    dist.barrier()
+    sharded = hk.ShardedGallery(even(rows), timeout=10 * PATIENCE)
+    if ending == signal.SIGSTOP:  # shortened only now, so that a busy machine is not taken for lost
+        sharded.ranks._timeout = timedelta(seconds=1)
     if dist.get_rank() == 1:
         gather = sharded.ranks.gather
 

@@ -57,10 +57,11 @@ def match_one_process():
         assert_array_equal(found.predict(probes), expected.predict(probes))
 
 
-def keep_numbers_and_text_apart():
-    X, y = np.eye(3), [1, "1", 2][: dist.get_world_size()]
-    model = ShardedKSRVS().fit(X[[dist.get_rank()]], [y[dist.get_rank()]])
-    assert model.predict(X[: len(y)]).tolist() == y
+def keep_labels_of_several_types_apart():
+    X, rank, count = np.eye(3), dist.get_rank(), dist.get_world_size()
+    for y in ([1, "1", 2], [2**63 - 1, 2**63, 2**63 + 1]):
+        model = ShardedKSRVS().fit(X[[rank]], [y[rank]])
+        assert model.predict(X[:count]).tolist() == y[:count]
 
 
 def raise_together():
@@ -87,14 +88,16 @@ def raise_together():
 
 
 @pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("check", [match_one_process, keep_numbers_and_text_apart, raise_together])
+@pytest.mark.parametrize(
+    "check", [match_one_process, keep_labels_of_several_types_apart, raise_together]
+)
 def test_ranks(count, check):
     on_ranks(count, check)
 
 
 def lose_rank_1_after_the_search():
     X, y, probes = people(0, (9,))
-    model = ShardedKSRVS(timeout=20).fit(X, y)
+    model = ShardedKSRVS().fit(X, y)
     if dist.get_rank() == 1:
         model.gallery_.take = lambda indices: os.kill(os.getpid(), signal.SIGKILL)
     with pytest.raises(RuntimeError, match="a rank was lost"):

@@ -159,7 +159,9 @@ def _alike(notes: list[_Shard | None]) -> list[_Shard]:
 
 def _joined_classes(shards: list[_Shard]) -> tuple[NDArray[Any], Integers]:
     """The classes of all the shards, and each gallery row's index into them."""
-    # NumPy would turn numbers beside text into text, and merge 1 with "1".
-    mixed = len({shard.classes.dtype.kind in "SU" for shard in shards}) > 1
-    labels = [shard.classes[shard.codes] for shard in shards]
-    return number_labels(np.concatenate(labels, dtype=object if mixed else None))
+    # NumPy's common type would merge 1 with "1", and round int64 beside uint64 to floats.
+    mixed = len({shard.classes.dtype.kind for shard in shards}) > 1
+    every = np.concatenate([shard.classes for shard in shards], dtype=object if mixed else None)
+    classes, places = number_labels(every)
+    theirs = np.split(places, np.cumsum([len(shard.classes) for shard in shards[:-1]], dtype=int))
+    return classes, np.concatenate([t[s.codes] for t, s in zip(theirs, shards, strict=True)])

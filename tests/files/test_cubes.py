@@ -338,10 +338,60 @@ def test_a_tiff_cut_between_its_pages_is_not_a_smaller_cube(tmp_path):
 def test_what_is_no_cube_is_explained(tmp_path):
     np.save(tmp_path / "complex.npy", CUBE * 1j)
     np.save(tmp_path / "objects.npy", np.array([[{}, {}], [{}, {}]]))
-    mat_5(tmp_path / "struct.mat", scan={"cube": LAST})
+    mat_5(tmp_path / "struct.mat", scans=np.array([(LAST,)] * 2, [("cube", object)]))
     mat_5(tmp_path / "complex.mat", cube=LAST * 1j)
     for path in tmp_path.iterdir():
         with pytest.raises(ValueError, match=rf"{path.name}: .*{path.stem[:6]}"):
             read_cube(path)
     with pytest.raises(FileNotFoundError, match="nothing"):
         read_cube(tmp_path / "nothing")
+
+
+@pytest.mark.parametrize("names", [("B.HDR", "b.raw"), ("a.hDr", "a.Img"), ("a.BIL.hdr", "a.bil")])
+def test_an_envi_pair_in_any_letter_case(tmp_path, names):
+    envi(tmp_path / "x.hdr").rename(tmp_path / names[0])
+    (tmp_path / "x.raw").rename(tmp_path / names[1])
+    for name in names:
+        assert_array_equal(read_cube(tmp_path / name).data, CUBE)
+
+
+def test_a_header_beside_two_raw_files(tmp_path):
+    path = envi(tmp_path / "a.hdr", suffix=".dat")
+    (tmp_path / "a.raw").write_text("times")
+    assert_array_equal(read_cube(path).data, CUBE)
+    envi(path, CUBE + 1)
+    with pytest.raises(ValueError, match=r"a\.raw or a\.dat"):
+        read_cube(path)
+    assert_array_equal(read_cube(tmp_path / "a.dat").data, CUBE)
+
+
+@pytest.mark.parametrize(("units", "values"), [("Micrometers", NM), ("nm", NM / 1000)])
+def test_units_that_cannot_be_right_are_ignored(tmp_path, units, values):
+    cube = read_cube(envi(tmp_path / "a.hdr", wavelength=values, wavelength_units=units))
+    assert_array_equal(cube.wavelengths, NM)
+    assert "do not fit" in cube.notes[0]
+
+
+def test_the_option_replaces_wavelengths_that_are_wrong(tmp_path):
+    for path in (
+        envi(tmp_path / "a.hdr", wavelength=NM[1:]),
+        mat_5(tmp_path / "a.mat", x=LAST, wl=-NM),
+    ):
+        assert_array_equal(read_cube(path, wavelengths=NM).wavelengths, NM)
+
+
+def test_wavelengths_in_imagej_labels_and_gdal_imagery(tmp_path):
+    labels = {"axes": "ZYX", "Labels": [f"{nm:g} nm" for nm in NM]}
+    tifffile.imwrite(tmp_path / "a.tif", CUBE, imagej=True, metadata=labels)
+    item = '<Item name="CENTRAL_WAVELENGTH_UM" sample="{}" domain="IMAGERY">{}</Item>'
+    items = "".join(item.format(n, nm / 1000) for n, nm in enumerate(NM))
+    tag = (42112, "s", 0, f"<GDALMetadata>{items}</GDALMetadata>", True)
+    tiff(tmp_path / "b.tif", planes="contig", extratags=[tag])
+    for name in ("a.tif", "b.tif"):
+        assert_array_equal(read_cube(tmp_path / name).wavelengths, NM)
+
+
+@pytest.mark.parametrize("bands", [3, 4])
+def test_an_array_of_few_bands_is_no_photograph(tmp_path, bands):
+    tifffile.imwrite(tmp_path / "a.tif", LAST[..., :bands], photometric="rgb")
+    assert_array_equal(read_cube(tmp_path / "a.tif").data, CUBE[:bands])

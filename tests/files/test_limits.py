@@ -116,6 +116,20 @@ def unknown_type(path):
     path.write_bytes(data)
 
 
+def in_struct(path, tag, value):
+    """A struct whose one field has a word overwritten, counted from the end of the file."""
+    data = bytearray(mat_5(path, scan={"x": np.ones((2, 2, 2))}).read_bytes())
+    struct.pack_into("<I", data, len(data) + tag, value)
+    path.write_bytes(data)
+
+
+def struct_of_zeros(path):
+    stream = deflated(
+        struct.pack("<2I", 14, 2**30) + mat_5(path, s={"x": 1}).read_bytes()[136:], 1024
+    )
+    path.write_bytes(path.read_bytes()[:128] + struct.pack("<2I", 15, len(stream)) + stream)
+
+
 EXPANDS = "the limit is 250 times"
 HOSTILE = {
     "huge.hdr": (lambda path: envi(path, lines=10**12), "the limits are"),
@@ -128,6 +142,9 @@ HOSTILE = {
     "zeros.mat": (mat, EXPANDS),
     "understated.mat": (lambda path: mat(path, (2, 2, 2)), EXPANDS),
     "type.mat": (unknown_type, "unknown type"),
+    "field_type.mat": (lambda path: in_struct(path, -72, 200), "unknown type"),
+    "field_size.mat": (lambda path: in_struct(path, -68, 2**31), "cut off"),
+    "struct.mat": (struct_of_zeros, EXPANDS),
     "sparse.mat": (hdf5, EXPANDS),
     "chunk.mat": (
         lambda path: hdf5(path, (2, 2, 2), chunks=(999,) * 3, maxshape=(None,) * 3),
@@ -154,6 +171,14 @@ def test_absurd_headers_and_bombs_are_refused(tmp_path):
         if f"{name}: " not in outcome or message not in outcome
     ]
     assert not wrong
+
+
+def test_many_small_bombs_are_refused_together(tmp_path):
+    first = picture(tmp_path / "ann" / "0.png", np.zeros((4000, 4000), np.uint8))
+    for number in range(1, 1000):
+        os.link(first, first.with_name(f"{number}.png"))
+    with pytest.raises(ValueError, match=f"the set's first .*{EXPANDS}"):
+        load_dataset(tmp_path, max_side=8)
 
 
 def test_a_cube_and_a_set_larger_than_memory(tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from files.writers import CUBE, picture
+from files.writers import CUBE, envi, picture
 from hsface.io import load_dataset, load_samples
 
 SPECTRA = np.float32([[0.125, 0.25, 1234.5], [0.5, -0.75, 1.5], [1.125, 0.35, 2000]])
@@ -189,3 +189,42 @@ def test_references_for_spectra(tmp_path):
     for name in ("white.csv", "white.npy"):
         data = load_dataset(save(tmp_path, ROWS), white=tmp_path / name)
         assert_array_equal(data.images, SPECTRA / [2, 4, 8])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label;400;410\nAnn;1.234;999\n", "point in 1.234 may mark"),
+        ("s1,1200,1300\ns1,1210,1310\ns2,1500,1600\n", "line 1 is a sample"),
+        ("subject,wavelength,R\n1,400,.1\n1,410,.2\n2,400,.3\n2,410,.4\n", "repeats itself"),
+        ("wavelength,Ann,wavelength,Bob\n400,1,500,2\n410,1,510,2\n", "need the same bands"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(tmp_path, text, message):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        load_dataset(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Wellenlänge (nm);Ann;Ann;B.1\n400;1;2;3\n410;4;5;6\n",
+        "wavelength,Ann,Ann.1,B.1\n400,1,2,3\n410,4,5,6\n",
+        "nm,Ann,nm,Ann,nm,B.1\n400,1,400,2,400,3\n410,4,410,5,410,6\n",
+    ],
+)
+def test_columns_as_other_programs_head_them(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text, encoding="utf-8")
+    data = load_dataset(tmp_path / "a.csv")
+    assert data.labels.tolist() == ["Ann", "Ann", "B.1"]
+    assert data.images.tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+def test_a_manifest_says_which_columns_it_passed_over(tmp_path):
+    envi(tmp_path / "a.hdr")
+    text = "path,label,subject,width,bbox_x,bbox_y,bbox_w,bbox_h\na.hdr,happy,Ann,9,1,2,3,4\n"
+    (tmp_path / "a.csv").write_text(text + text.splitlines()[1].replace("hdr", "raw"))
+    data = load_dataset(tmp_path / "a.csv")
+    assert_array_equal(data.images, [CUBE[:, 2:6, 1:4]])
+    assert "'label'" in data.notes[0] and data.notes[1].endswith("left out: subject, width.")

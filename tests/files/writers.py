@@ -39,18 +39,32 @@ def mat_5(path, compressed=False, **arrays):
 def mat_73(path, compressed=False, **arrays):
     """As MATLAB's -v7.3 does: HDF5 behind a block of text, with the axes reversed."""
     with h5py.File(path, "w", userblock_size=512) as file:
-        for name, array in arrays.items():
-            array = np.atleast_2d(array)
-            item = file.create_dataset(
-                name, data=array.T, compression="gzip" if compressed else None
-            )
-            kind = {"float32": "single", "float64": "double"}.get(
-                array.dtype.name, array.dtype.name
-            )
-            item.attrs["MATLAB_class"] = np.bytes_(kind)
+        for name, value in arrays.items():
+            _store(file, name, value, "gzip" if compressed else None)
     with open(path, "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
     return path
+
+
+def _store(group, name, value, compression):
+    """A dict as a struct, an array of objects as a cell, and text as a matrix of characters."""
+    array = np.atleast_2d(value)
+    kind = {"float32": "single", "float64": "double"}.get(array.dtype.name, array.dtype.name)
+    if isinstance(value, dict):
+        item, kind = group.create_group(name), "struct"
+        for key, field in value.items():
+            _store(item, key, field, compression)
+    else:
+        if array.dtype == object:
+            cells = group.file.require_group("#refs#")
+            links = [_store(cells, str(len(cells)), cell, None).ref for cell in array.flat]
+            array, kind = np.array([links], h5py.ref_dtype), "cell"
+        elif array.dtype.kind == "U":
+            rows = np.strings.ljust(array.ravel(), array.itemsize // 4)
+            array, kind = np.array([[*map(ord, row)] for row in rows], np.uint16), "char"
+        item = group.create_dataset(name, data=array.T, compression=compression)
+    item.attrs["MATLAB_class"] = np.bytes_(kind)
+    return item
 
 
 def tiff(path, cube=CUBE, planes="pages", **options):

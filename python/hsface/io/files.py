@@ -14,7 +14,11 @@ from hsface.io.formats import envi, photograph, tiff, variables
 PREVIEW = "a picture beside cubes, taken for a preview"
 _CUBE_SUFFIXES = frozenset({".hdr", *variables.SUFFIXES})
 _IMAGE_SUFFIXES = photograph.SUFFIXES | set(tiff.SUFFIXES)
-_REFERENCE = re.compile(r"(white|dark)([-_ ]?ref(erence)?([-_ \d].*)?)?", re.IGNORECASE)
+_REFERENCE = re.compile(
+    r"[-_ \d]*(white|dark)[-_ \d]*"
+    r"|(.*[^a-z])?(white|dark|whitedark)[-_ ]?(ref(erence)?|cal|current|frame|panel)([^a-z].*)?",
+    re.IGNORECASE,
+)
 # A camera's raw files are TIFFs inside, whose first image is a thumbnail.
 _UNREAD_PHOTOGRAPHS = frozenset({".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef"})
 
@@ -38,7 +42,7 @@ def list_folder(folder: Path) -> Listing:
 def list_entries(folder: Path, some: Iterable[Path | os.DirEntry[str]]) -> Listing:
     listing = Listing(folder)
     entries = sorted(some, key=lambda entry: (numeric_key(entry.name), entry.name))
-    headers = {entry.name[:-4] for entry in entries if entry.name[-4:].lower() == ".hdr"}
+    headers = {entry.name[:-4].lower() for entry in entries if entry.name[-4:].lower() == ".hdr"}
     for entry in entries:
         path, (stem, suffix) = folder / entry.name, os.path.splitext(entry.name)
         suffix = suffix.lower()
@@ -50,7 +54,9 @@ def list_entries(folder: Path, some: Iterable[Path | os.DirEntry[str]]) -> Listi
             listing.skipped[path] = "not a regular file"
         elif suffix in _CUBE_SUFFIXES:
             listing.cubes.append(path)
-        elif entry.name in headers or (stem in headers and suffix in envi.RAW_SUFFIXES):
+        elif entry.name.lower() in headers or (
+            stem.lower() in headers and suffix in envi.RAW_SUFFIXES
+        ):
             continue  # read through its header
         elif suffix in _IMAGE_SUFFIXES:
             listing.images.append(path)
@@ -64,18 +70,30 @@ def list_entries(folder: Path, some: Iterable[Path | os.DirEntry[str]]) -> Listi
 def samples_in(listing: Listing) -> list[Path]:
     """The cubes of a folder or, if it has none, its images. The rest joins `listing.skipped`."""
     cubes, images = list(listing.cubes), listing.images
+    if images and cubes and not any(map(_is_cube, cubes)):
+        listing.skipped |= dict.fromkeys(cubes, "no cube, but numbers beside photographs")
+        cubes = []
     tiffs = [path for path in images if path.name.lower().endswith(tiff.SUFFIXES)]
     if cubes or len(tiffs) < len(images):
-        cubes += [path for path in tiffs if not envi.header_beside(path) and _has_bands(path)]
+        cubes += [path for path in tiffs if not envi.header_beside(path) and _is_cube(path)]
+    stems = {path.stem.lower() for path in cubes}
     for path in cubes or tiffs:
-        named = _REFERENCE.fullmatch(path.stem) and path.stem.lower() != listing.folder.name.lower()
-        if named and (cubes or _has_bands(path)):
-            listing.skipped[path] = "named as a white or dark reference"
+        match = _REFERENCE.fullmatch(stem := path.stem.lower())
+        # Ms White's own files are no references.
+        named = match and not (match[1] and match[1] in listing.folder.name.lower())
+        if named and (cubes or _is_cube(path)):
+            listing.skipped[path] = "named as a white or dark reference, and not applied unasked"
+        elif stem.startswith("reflectance_") and stem.removeprefix("reflectance_") in stems:
+            listing.skipped[path] = "a processed copy of the scan beside it"
     if cubes:
         previews = sorted(set(images).difference(cubes))
         listing.skipped |= dict.fromkeys(previews, PREVIEW)
         cubes.sort(key=lambda path: numeric_key(path.name))
     return [path for path in cubes or images if not (listing.skipped and path in listing.skipped)]
+
+
+def holds_cubes(listing: Listing) -> bool:
+    return any(map(_is_cube, listing.cubes + listing.images))
 
 
 @cache
@@ -89,9 +107,13 @@ def numeric_key(name: str) -> Any:
     return _natural()(name)
 
 
-def _has_bands(path: Path) -> bool:
+def _is_cube(path: Path) -> bool:
+    suffix = path.suffix.lower()
     with Reading(path):
-        return tiff.has_bands(path)
+        if suffix in variables.SUFFIXES:
+            with variables.open_variables(path) as found:
+                return any(len(variable.shape) > 2 for variable in found.values())
+        return suffix == ".hdr" or (suffix in tiff.SUFFIXES and tiff.has_bands(path))
 
 
 def _why_not(path: Path, suffix: str) -> str | None:

@@ -24,12 +24,16 @@ def check_cube(shape: tuple[int, ...]) -> None:
         )
 
 
-def check_expansion(shape: tuple[int, ...], itemsize: int, stored: int) -> None:
+def allowed_bytes(stored: int) -> int:
+    return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * stored)
+
+
+def check_expansion(shape: tuple[int, ...], itemsize: int, stored: int, whose: str = "its") -> None:
     """Refuse an array that is too large to have come from `stored` bytes of real data."""
     claimed = math.prod(map(int, shape)) * itemsize
-    if claimed > max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * stored):
+    if claimed > allowed_bytes(stored):
         raise ValueError(
-            f"its {stored:,} bytes claim {sides(shape)} values, or {claimed:,} bytes. "
+            f"{whose} {stored:,} bytes claim {sides(shape)} values, or {claimed:,} bytes. "
             f"Above {ALWAYS_ALLOWED_BYTES >> 20} MiB the limit is {MAX_EXPANSION} times the "
             "file's size: if it is real data, save it uncompressed"
         )

@@ -16,9 +16,11 @@ from hsface.io.layouts.samples import Found, read_samples
 from hsface.io.layouts.scene import read_scene
 from hsface.io.layouts.spectra import read_spectra, spectra_header
 from hsface.io.layouts.whole import finish_set
-from hsface.io.options import LAYOUTS, PathLike, Progress, Sizing, Values
+from hsface.io.options import FOLDER_LAYOUTS, LAYOUTS, PathLike, Progress, Sizing, Values
 from hsface.io.reader import Reader, existing
 from hsface.io.text import TABLE_SUFFIXES, Table
+
+_UNREAD = dict.fromkeys((".xlsx", ".xls", ".ods"), "save it as CSV") | {".zip": "unpack it"}
 
 
 def load_dataset(
@@ -122,7 +124,7 @@ class _Loader:
             raise ValueError("the layout `scene` and the label_map option go together")
 
     def folder_layout(self, path: Path) -> str | None:
-        if self.layout not in (None, *folders.LAYOUTS):
+        if self.layout not in (None, *FOLDER_LAYOUTS):
             raise ValueError(f"the layout `{self.layout}` is one file, but {path} is a folder")
         return self.layout
 
@@ -143,17 +145,19 @@ class _Loader:
         if self.label_map is not None:
             data = read_scene(self.reader.read(path), self.label_map)
             return replace(self._finished(data, "scene", path, Reader()), sizes={})
-        if self.layout in folders.LAYOUTS:
+        if self.layout in FOLDER_LAYOUTS:
             raise NotADirectoryError(f"{path} is a file, but layout `{self.layout}` is a folder")
         if self.layout in ("manifest", "spectra") or path.suffix.lower() in TABLE_SUFFIXES:
             return self._table(path)
+        if advice := _UNREAD.get(path.suffix.lower()):
+            raise ValueError(f"{path} is not read as it is: {advice}")
         if path.suffix.lower() not in variables.SUFFIXES:
             raise NoLabels(
                 f"{path} is a file, not a folder of people, a CSV table or an NPZ or MAT set. "
                 "If it is one scene, give the label_map option"
             )
         with Reading(path):
-            data = read_archive(path, self.reader.hints.variable)
+            data = read_archive(path, self.reader.hints)
             return self._finished(data, "arrays", path, self.reader)
 
     def _table(self, path: Path) -> Dataset:

@@ -11,7 +11,8 @@ from hsface.io.wavelengths import Wavelengths
 PathLike = str | os.PathLike[str]
 Values = ArrayLike | os.PathLike[str]  # numbers, or the path of a file that holds them
 Progress = Callable[[int, int], None]
-LAYOUTS = ("people", "bands", "uwa", "polyu", "yale", "manifest", "spectra", "arrays", "scene")
+FOLDER_LAYOUTS = ("people", "sessions", "bands", "uwa", "polyu", "yale")
+LAYOUTS = (*FOLDER_LAYOUTS, "manifest", "spectra", "arrays", "scene")
 
 
 @dataclass(frozen=True, eq=False)

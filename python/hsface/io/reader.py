@@ -9,10 +9,10 @@ import numpy as np
 from hsface.io.bands import read_bands
 from hsface.io.cube import Cube
 from hsface.io.errors import Reading
-from hsface.io.files import Listing, list_folder
+from hsface.io.files import Listing, list_folder, samples_in
 from hsface.io.formats import arrays, envi, photograph, tiff, variables
 from hsface.io.layouts.spectra import read_spectra, spectra_header
-from hsface.io.limits import check_cube
+from hsface.io.limits import allowed_bytes, check_cube, check_expansion
 from hsface.io.options import Hints, PathLike, Values
 from hsface.io.references import as_float32, calibrated
 from hsface.io.text import TABLE_SUFFIXES, Table
@@ -63,10 +63,13 @@ class Reader:
         self.reference_paths = [
             existing(v) for v in given.values() if isinstance(v, str | os.PathLike)
         ]
+        self._decoded, self._sources, self._stored = 0, list[Path](), 0
 
     def read(self, source: Path | Listing) -> Cube:
         with Reading(source.folder if isinstance(source, Listing) else source):
-            return self.finish(_read_file(source, self.hints))
+            cube = _read_file(source, self.hints)
+            self._count(source, cube.data.nbytes)
+            return self.finish(cube)
 
     def finish(self, cube: Cube) -> Cube:
         """The cube with the options applied."""
@@ -85,6 +88,14 @@ class Reader:
             )
         return cube
 
+    def _count(self, source: Path | Listing, decoded: int) -> None:
+        """Many small files may together expand no further than one of their total size."""
+        self._decoded += decoded
+        self._sources += source.images if isinstance(source, Listing) else [source]
+        while self._sources and self._decoded > allowed_bytes(self._stored):
+            self._stored += _stored_bytes(self._sources.pop())
+        check_expansion((self._decoded,), 1, self._stored, "the set's first")
+
     def _reference(self, value: Values) -> Cube:
         if isinstance(value, str | os.PathLike):
             with Reading(path := existing(value)):
@@ -94,6 +105,13 @@ class Reader:
         else:
             raise ValueError(f"a reference is (bands,) or (bands, H, W), not {array.shape}")
         return as_float32(cube)
+
+
+def _stored_bytes(path: Path) -> int:
+    if path.is_dir():
+        return sum(image.stat().st_size for image in list_folder(path).images)
+    files = envi.files_beside(path) if path.suffix.lower() == ".hdr" else [path]
+    return sum(file.stat().st_size for file in files)
 
 
 def _read_reference(path: Path, hints: Hints) -> Cube:
@@ -118,19 +136,20 @@ def _read_file(source: Path | Listing, hints: Hints) -> Cube:
     if source.is_dir():
         listing = list_folder(source)
         if listing.cubes:
-            raise ValueError(
-                f"it is a folder of cubes, not bands: give one, {listing.cubes[0].name}"
-            )
+            first = (samples_in(listing) or listing.cubes)[0]
+            raise ValueError(f"it is a folder of cubes, not bands: give one, {first.name}")
+        if listing.folders and len(listing.images) < 2:
+            raise ValueError("it holds other folders, not one image for each band")
         return read_bands(listing, _read_band)
     if suffix == ".hdr":
-        return envi.read_envi(source)
+        return envi.read_envi(source, hints)
     if suffix in variables.SUFFIXES:
         return arrays.read_array_cube(source, hints)
     if header := envi.header_beside(source):
         with Reading(header):
             # A TIFF beside a header is more often its preview than its data.
             if suffix not in tiff.SUFFIXES or envi.describes_tiff(header):
-                return envi.read_envi(header, source)
+                return envi.read_envi(header, hints, source)
     if suffix in tiff.SUFFIXES:
         return tiff.read_tiff(source, hints)
     if suffix and suffix in envi.RAW_SUFFIXES and not photograph.is_photograph(source):

@@ -4,16 +4,14 @@ import functools
 import math
 import os
 import resource
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hsface._large import on_disk
+from hsface._large import on_disk, slices
 
-_BLOCK_VALUES = 2**19
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -24,11 +22,9 @@ def allocate(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[A
     return on_disk(shape, dtype)
 
 
-def blocks(array: NDArray[Any], axis: int = 0) -> Iterator[slice]:
+def blocks(array: NDArray[Any], axis: int = 0) -> list[slice]:
     """Slices of an axis, each small enough to stay in the cache."""
-    count = array.shape[axis]
-    step = max(1, _BLOCK_VALUES * count // max(1, array.size))
-    return (slice(start, start + step) for start in range(0, count, step))
+    return slices(array.shape[axis], array.shape[:axis] + array.shape[axis + 1 :])
 
 
 @functools.cache

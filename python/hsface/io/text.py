@@ -100,7 +100,7 @@ def find_column(header: Row, names: Sequence[str]) -> int | None:
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The point or the comma, whichever these numbers use. Raises ValueError if they don't tell."""
-    unsure = None
+    unsure, whole = None, False
     for cell in cells:
         if "," in cell or "." in cell:
             mark = max(",.", key=cell.rfind)
@@ -108,6 +108,12 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
                 return mark
             if mark == ("." if delimiter == ";" else ","):
                 unsure = cell
+        whole |= cell.isdigit() and cell != "0"
+    if unsure and "," not in unsure and whole:
+        raise ValueError(
+            f"the point in {unsure} may mark decimals or thousands: "
+            "save the numbers without thousands separators, and with commas between the cells"
+        )
     if unsure and "," in unsure:
         raise ValueError(
             f"the comma in {unsure} may mark decimals or thousands: "

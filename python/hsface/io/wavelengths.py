@@ -21,7 +21,8 @@ _UNITS = {
     r"angstroms?": 0.1,
 }
 AXIS = re.compile(
-    r"(wave[ _]?(lengths?|numbers?)|lambda|λ|wl|wvl|[nuµμ]m|(?P<band>bands?))(?![a-z\d])\D*(-1.?)?",
+    r"(wave[ _]?(lengths?|numbers?)?|lambda|λ|wl|wvl|[nuµμ]m|(?P<band>bands?)"
+    r"|wellenl(ä|ae)nge|longueur d.onde|longitud de onda|lunghezza d.onda)(?![a-z\d])\D*(-1.?)?",
     re.IGNORECASE,
 )
 _IN_NAME = re.compile(r"(\d+(?:[.,]\d+)?)[ _]?(nm|nanomet[a-z]+|[uµμ]m|micromet[a-z]+)(?![a-z])")
@@ -36,6 +37,9 @@ def to_nm(values: ArrayLike, units: str = "") -> tuple[Wavelengths | None, tuple
     if "index" in units:
         return None, ()
     scale = next((nm for word, nm in _UNITS.items() if re.search(rf"\b({word})\b", units)), None)
+    notes: tuple[str, ...] = ()
+    if scale and not (array.max() * scale >= 100 and array.min() * scale < 1e5):
+        scale, notes = None, ("The stated units do not fit the wavelengths, and were ignored.",)
     if scale is None and array.min() < 100 and (array == array.round()).all():
         return None, ("Bands are numbered, and have no wavelengths.",)
     if not (np.isfinite(array) & (array > 0)).all():
@@ -43,8 +47,8 @@ def to_nm(values: ArrayLike, units: str = "") -> tuple[Wavelengths | None, tuple
     if re.search(r"wavenumber|cm\^?-1|1/cm", units):
         return 1e7 / array, ()
     if scale is None and array.max() < 100:
-        return (array * 1e3).round(4), ("Wavelengths below 100 were taken as micrometres.",)
-    return (array if scale in (None, 1) else (array * scale).round(4)), ()
+        return (array * 1e3).round(4), (*notes, "Wavelengths below 100 were taken as micrometres.")
+    return (array if scale in (None, 1) else (array * scale).round(4)), notes
 
 
 def from_names(names: Sequence[str]) -> Wavelengths | None:

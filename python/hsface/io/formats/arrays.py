@@ -10,7 +10,7 @@ import numpy as np
 from hsface.io.cube import Cube
 from hsface.io.errors import sides
 from hsface.io.formats.axes import bands_first
-from hsface.io.formats.variables import Variables, open_variables
+from hsface.io.formats.variables import Variables, open_variables, short_name
 from hsface.io.options import Hints
 from hsface.io.wavelengths import Wavelengths, to_nm
 
@@ -25,8 +25,8 @@ def read_array_cube(path: Path, hints: Hints) -> Cube:
         wanted = None if path.suffix.lower() == ".npy" else hints.variable
         names = with_axes(variables, 3) or with_axes(variables, 2) or with_axes(variables, 1)
         names = [name for name in names if name != wavelength_variable(variables)]
-        array = variables[choose(variables, names, wanted)].load()
-        wavelengths, notes = stored_wavelengths(variables)
+        array = variables[name := choose(variables, names, wanted)].load()
+        wavelengths, notes = stored_wavelengths(variables, name, hints)
     if array.ndim and is_vector(array.shape):
         return Cube(array.reshape(-1, 1, 1), wavelengths, notes=notes)  # one spectrum
     if wavelengths is None and POLYU.fullmatch(path.name) and array.shape[2:] == (33,):
@@ -45,7 +45,7 @@ def with_axes(variables: Variables, axes: int) -> list[str]:
     """The arrays of numbers with at least this many axes. MATLAB's vectors count as having one."""
     return [
         name
-        for name, (shape, kind, _) in variables.items()
+        for name, (shape, kind, *_) in variables.items()
         if kind == "numbers" and (1 if is_vector(shape) else len(shape)) >= axes
     ]
 
@@ -63,29 +63,36 @@ def choose(variables: Variables, candidates: list[str], wanted: str | None) -> s
             )
         return wanted
     if not candidates:
-        raise ValueError(
-            f"it has no images among its plain arrays of numbers: {listing(variables)}"
-        )
+        raise ValueError(f"it has no images among its arrays of numbers: {listing(variables)}")
     if len(candidates) > 1:
         raise ValueError(f"it holds {listing(variables)}: choose one with the variable option")
     return candidates[0]
 
 
 def listing(variables: Variables) -> str:
-    described = (f"{name} ({sides(shape)} {kind})" for name, (shape, kind, _) in variables.items())
+    described = (f"{name} ({sides(shape)} {kind})" for name, (shape, kind, *_) in variables.items())
     return ", ".join(described) or "nothing"
 
 
-def stored_wavelengths(variables: Variables) -> tuple[Wavelengths | None, tuple[str, ...]]:
-    if (name := wavelength_variable(variables)) is None:
+def stored_wavelengths(
+    variables: Variables, images: str, hints: Hints
+) -> tuple[Wavelengths | None, tuple[str, ...]]:
+    """The wavelengths that go with the array `images`, unless the caller gave some."""
+    if hints.wavelengths is not None or (name := wavelength_variable(variables, images)) is None:
         return None, ()
-    return to_nm(np.array(variables[name].load()), name.replace("_", " "))
+    return to_nm(np.array(variables[name].load()), short_name(name).replace("_", " "))
 
 
-def wavelength_variable(variables: Variables) -> str | None:
-    for name in filter(_WAVELENGTHS.fullmatch, with_axes(variables, 1)):
-        shape = variables[name].shape
+def wavelength_variable(variables: Variables, images: str = "") -> str | None:
+    """Of several, the one in the same struct as `images`."""
+    struct = images.rpartition(".")[0]
+    for name in sorted(with_axes(variables, 1), key=lambda n: n.rpartition(".")[0] != struct):
+        shape, short = variables[name].shape, short_name(name)
         # A lone number named `bands` is their count.
-        if is_vector(shape) and math.prod(shape) > (name.lower() == "bands"):
+        if (
+            _WAVELENGTHS.fullmatch(short)
+            and is_vector(shape)
+            and math.prod(shape) > (short == "bands")
+        ):
             return name
     return None

@@ -22,9 +22,9 @@ def bands_first(
         raise ValueError(
             f"its array is {sides(array.shape) or 'one number'}, but a cube has 3 axes"
         )
-    end, notes = hints.band_axis or _by_count(array.shape, hints), list[str]()
+    end, notes = hints.band_axis or end_by_count(array.shape, hints), list[str]()
     if end is None:
-        end = (_by_shape(array.shape) if by_shape else None) or usual
+        end = (likely_end(array.shape) if by_shape else None) or usual
         if end is None:
             raise ValueError(
                 f"the bands of its {sides(array.shape)} array may be first or last: "
@@ -34,13 +34,13 @@ def bands_first(
     return (array if end == "first" else np.moveaxis(array, 2, 0)), tuple(notes)
 
 
-def _by_count(shape: tuple[int, ...], hints: Hints) -> str | None:
+def end_by_count(shape: tuple[int, ...], hints: Hints) -> str | None:
     if hints.wavelengths is None or shape[0] == shape[2]:
         return None
     return {shape[0]: "first", shape[2]: "last"}.get(len(hints.wavelengths))
 
 
-def _by_shape(shape: tuple[int, ...]) -> str | None:
+def likely_end(shape: tuple[int, ...]) -> str | None:
     """The end that leaves a square image, or is the shortest axis and leaves a far squarer one."""
     for end, (bands, middle, far) in (("first", shape), ("last", shape[::-1])):
         if middle == far != bands:

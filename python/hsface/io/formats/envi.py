@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,44 +17,47 @@ from hsface.io.text import read_text
 from hsface.io.wavelengths import Wavelengths, from_names, to_nm
 
 RAW_SUFFIXES = (
-    "",
-    ".raw",
-    ".img",
-    ".dat",
-    ".bil",
-    ".bip",
-    ".bsq",
-    ".bin",
-    ".hyspex",
-    ".cube",
-    ".hsi",
-)
+    "", ".raw", ".img", ".dat", ".bil", ".bip", ".bsq", ".bin", ".hyspex", ".cube", ".hsi",
+    ".envi", ".float",
+)  # fmt: skip
+_TIFF_SUFFIXES = ("", ".tif", ".tiff")
 _ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
 Header = dict[str, Any]
 
 
 def header_beside(raw: Path) -> Path | None:
     """`x.raw.hdr` or `x.hdr`, for `x.raw`."""
-    names = (stem + suffix for stem in (raw.name, raw.stem) for suffix in (".hdr", ".HDR", ".Hdr"))
-    return next((raw.with_name(name) for name in names if raw.with_name(name).is_file()), None)
+    names = [raw.name + ".hdr", raw.stem + ".hdr"]
+    # Every TIFF of a large folder comes by here, so it is not listed for them.
+    found = _named(raw.parent, names, search=raw.suffix.lower() in RAW_SUFFIXES[1:])
+    return found[0] if found else None
+
+
+def files_beside(
+    header: Path, suffixes: tuple[str, ...] = RAW_SUFFIXES + _TIFF_SUFFIXES[1:]
+) -> list[Path]:
+    """The files that the header may describe."""
+    stem = header.name[:-4]
+    return _named(header.parent, [stem + suffix for suffix in suffixes])
 
 
 def describes_tiff(path: Path) -> bool:
     return bool(_parse(path).get("file type") == "tiff")
 
 
-def read_envi(path: Path, raw: Path | None = None) -> Cube:
+def read_envi(path: Path, hints: Hints, raw: Path | None = None) -> Cube:
     """The cube that the header at `path` describes."""
     header = _parse(path)
     shape = tuple(_integer(header, key) for key in ("bands", "lines", "samples"))
     check_cube(shape)
     notes: tuple[str, ...] = ()
     if header.get("file type") == "tiff":
-        tiff = raw or _beside(path, ("", ".tif", ".tiff")) or path.with_suffix(".tif")
+        tiff = raw or _data_file(path, _TIFF_SUFFIXES) or path.with_suffix(".tif")
         data = read_tiff(tiff, Hints(), colours_are_bands=True).data
     else:
-        data, notes = _mapped(path, raw or _beside(path, RAW_SUFFIXES), header, shape)
-    wavelengths, assumed = _wavelengths(header, len(data))
+        data, notes = _mapped(path, raw or _data_file(path, RAW_SUFFIXES), header, shape)
+    given = hints.wavelengths is not None  # as they must be where the header's are wrong
+    wavelengths, assumed = (None, ()) if given else _wavelengths(header, len(data))
     good = _numbers(header, "bbl", len(data))
     ignore_value = next(iter(_numbers(header, "data ignore value", 1)), None)
     [divisor] = _numbers(header, "reflectance scale factor", 1) or [1]
@@ -78,12 +80,12 @@ def _parse(path: Path) -> Header:
     text = re.sub(r"\}[ \t]*[;#].*", "}", "\n".join(["ENVI", *lines[1:], ""]))
     text = text.replace("µ", "u").replace("μ", "u").replace("\xa0", " ")
     # The library opens the header itself, in the locale's encoding, so it gets a plain copy.
-    with tempfile.TemporaryFile(buffering=0) as copy:
-        os.pwrite(copy.fileno(), text.encode("ascii", "replace"), 0)
-        try:
-            header = envi.read_envi_header(os.dup(copy.fileno()))
-        except envi.EnviHeaderParsingError as error:
-            raise ValueError("a { in it is never closed") from error
+    copy = os.memfd_create("header")  # which it closes
+    os.pwrite(copy, text.encode("ascii", "replace"), 0)
+    try:
+        header = envi.read_envi_header(copy)
+    except envi.EnviHeaderParsingError as error:
+        raise ValueError("a { in it is never closed") from error
     return {
         " ".join(key.replace("_", " ").split()): (
             value.partition(";")[0].partition("#")[0].strip(' \t"')
@@ -137,10 +139,28 @@ def _dtype(header: Header) -> np.dtype[Any]:
     return ordered
 
 
-def _beside(path: Path, suffixes: tuple[str, ...]) -> Path | None:
-    stem = os.path.splitext(path)[0]
-    names = (stem + case(suffix) for case in (str.lower, str.upper) for suffix in suffixes)
-    return next(map(Path, filter(os.path.isfile, names)), None)
+def _data_file(header: Path, suffixes: tuple[str, ...]) -> Path | None:
+    """The largest file of the header's name: a smaller one holds notes or times."""
+    files = files_beside(header, suffixes)
+    if len(files) > 1:
+        files.sort(key=os.path.getsize, reverse=True)
+        if files[0].stat().st_size == files[1].stat().st_size and not files[0].samefile(files[1]):
+            raise ValueError(f"it may describe {files[0].name} or {files[1].name}: give that file")
+    return files[0] if files else None
+
+
+def _named(folder: Path, names: list[str], search: bool = True) -> list[Path]:
+    """The files with these names in any letter case, as on the camera's own computer."""
+    start = f"{folder}{os.sep}"
+    found = [name for name in names if os.access(start + name, os.F_OK)]
+    if files := [folder / name for name in found if os.path.isfile(start + name)]:
+        return files
+    if search:
+        others = sorted(os.listdir(folder))
+    else:
+        others = [name[:-3] + suffix for name in names for suffix in ("HDR", "Hdr")]
+    found = [other for name in map(str.lower, names) for other in others if other.lower() == name]
+    return [folder / name for name in found if os.path.isfile(start + name)]
 
 
 def _integer(header: Header, key: str, default: int | None = None) -> int:

@@ -1,38 +1,126 @@
 """A look at the tags of a MAT v5 file, which SciPy trusts.
 
 It allocates whatever size a tag states, and an unknown type of number crashes the process.
+Its own listing fails on any file that holds a string, a table or a date.
 """
 
+import math
 import struct
 import zlib
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, NamedTuple
 
 from hsface.io.limits import check_expansion
 
-_COMPRESSED, _COMPLEX = 15, 0x800
-_PLAIN_CLASSES = {4, *range(6, 16)}  # text and numbers
+_ARRAY, _COMPRESSED, _COMPLEX = 14, 15, 0x800
+_NUMBERS = ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
+_CLASSES = {1: "cell", 2: "struct", 4: "text", 5: "sparse"} | dict(enumerate(_NUMBERS, 6))
+_PLAIN = {"text", *_NUMBERS}
+_SHAPELESS = 17  # the class of string, table, datetime and categorical
 _VALUE_TYPES = {*range(1, 8), 9, 12, 13, 16, 17, 18}
+_DAMAGED = "it is damaged: an array has an unknown type of number"
 
 
-def complex_variables(file: IO[bytes], size: int) -> set[str]:
-    """The names of the complex arrays. Raises ValueError for a tag that SciPy must not meet."""
-    order, names = {b"IM": "<2I", b"MI": ">2I"}.get(file.read(128)[126:]), set()
-    while order and len(tag := file.read(8)) == 8:
-        kind, length = struct.unpack(order, tag)
-        end, head = file.tell() + length, file.read(1024)
+class Part(NamedTuple):
+    kind: int
+    length: int  # as stated
+    body: memoryview  # as much of it as was read
+
+
+class Stored(NamedTuple):
+    start: int  # of the variable's tag in the file
+    end: int
+    shape: tuple[int, ...]
+    kind: str  # "numbers", "text", or what else it is
+    itemsize: int
+
+
+def stored_variables(file: IO[bytes], size: int) -> dict[str, Stored]:
+    """The file's variables. Raises ValueError for a tag that SciPy must not meet."""
+    order, found = _order(file), {}
+    while len(tag := file.read(8)) == 8:
+        kind, length = struct.unpack(order + "2I", tag)
+        start, head = file.tell() - 8, file.read(1024)
+        if (end := file.seek(start + 8 + length)) > size and kind != _COMPRESSED:
+            raise ValueError(f"it is cut off: it describes {end:,} bytes, but has {size:,}")
         if kind == _COMPRESSED:
             head = zlib.decompressobj().decompress(head[:length], 512)[8:]
-        flags, at = struct.unpack_from(order, head, 8)[0], 16
-        plain = flags & 0xFF in _PLAIN_CLASSES
-        for part in ("shape", "name", "values")[: 3 if plain else 2]:
-            kind, count = struct.unpack_from(order, head, at)
-            # Up to 4 bytes share their tag.
-            count, start = (kind >> 16, at + 4) if kind >> 16 else (count, at + 8)
-            check_expansion((count,), 1, size)
-            if kind & 0xFFFF not in _VALUE_TYPES:
-                raise ValueError("it is damaged: an array has an unknown type of number")
-            if part == "name" and flags & _COMPLEX:
-                names.add(head[start : start + count].decode("latin-1"))
-            at = -(-(start + count) // 8) * 8
-        file.seek(end)
-    return names
+        name, shape, holds, itemsize = _described(_parts(memoryview(head), order), order, size)
+        found[name] = Stored(start, end, shape, holds, itemsize)
+    found.pop("", None)  # MATLAB's own store of objects
+    return found
+
+
+def _described(
+    parts: Iterator[Part], order: str, size: int
+) -> tuple[str, tuple[int, ...], str, int]:
+    """An array's name, shape, kind and bytes for each value."""
+    flags = struct.unpack_from(order + "I", next(parts).body)[0]
+    kind = _CLASSES.get(flags & 0xFF, "object")
+    if flags & 0xFF == _SHAPELESS:
+        return str(next(parts).body, "latin-1"), (1, 1), kind, 1
+    first = [next(parts) for _ in range(3 if kind in _PLAIN else 2)]
+    for part in first:
+        check_expansion((part.length,), 1, size)
+        if part.kind not in _VALUE_TYPES:
+            raise ValueError(_DAMAGED)
+    name, shape = str(first[1].body, "latin-1"), _shape(first[0], order)
+    if kind not in _NUMBERS:
+        return name, shape[:-1] if kind == "text" else shape, kind, 4
+    return name, shape, "complex" if flags & _COMPLEX else "numbers", int(kind[1])
+
+
+def check_nested(file: IO[bytes], stored: Stored, size: int) -> None:
+    """Look at every tag inside a struct or a cell array."""
+    order = _order(file)
+    file.seek(stored.start)
+    data = memoryview(file.read(min(stored.end, size) - stored.start))
+    if struct.unpack_from(order + "I", data)[0] == _COMPRESSED:
+        length = struct.unpack(order + "2I", zlib.decompressobj().decompress(data[8:1024], 8))[1]
+        check_expansion((length,), 1, size)
+        data = memoryview(zlib.decompressobj().decompress(data[8:], length + 8))
+    _check_array(data[8:], order)
+
+
+def _check_array(data: memoryview, order: str) -> None:
+    parts = list(_parts(data, order))
+    if any(len(body) < claimed for _, claimed, body in parts):
+        raise ValueError("it is cut off")
+    if not parts:
+        return  # an empty field
+    flags = struct.unpack_from(order + "I", parts[0].body)[0]
+    holds = _CLASSES.get(flags & 0xFF)
+    arrays = [body for kind, _, body in parts if kind == _ARRAY]
+    values = [kind for kind, _, _ in parts if kind != _ARRAY]
+    whole = _VALUE_TYPES.issuperset(values)
+    if holds in _PLAIN:
+        whole &= not arrays and len(values) == 4 + bool(flags & _COMPLEX)
+    elif holds in ("cell", "struct"):
+        whole &= math.prod(_shape(parts[1], order)) <= max(1, len(arrays))
+    if not whole:
+        raise ValueError(_DAMAGED)
+    for body in arrays:
+        _check_array(body, order)
+
+
+def _shape(part: Part, order: str) -> tuple[int, ...]:
+    return struct.unpack(f"{order}{part.length // 4}i", part.body)
+
+
+def _order(file: IO[bytes]) -> str:
+    file.seek(0)
+    if not (order := {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])):
+        raise ValueError("it is no MAT file of version 5 to 7.3: save it with -v7")
+    return order
+
+
+def _parts(data: memoryview, order: str) -> Iterator[Part]:
+    at = 0
+    while at < len(data):
+        kind, count = struct.unpack_from(order + "2I", data, at)
+        if not kind:
+            raise ValueError(_DAMAGED)
+        # Up to 4 bytes share their tag.
+        count, start = (kind >> 16, at + 4) if kind >> 16 else (count, at + 8)
+        yield Part(kind & 0xFFFF, count, data[start : start + count])
+        at = -(-(start + count) // 8) * 8

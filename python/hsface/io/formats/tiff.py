@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".tif", ".tiff", ".btf")
 _GREY = 1  # the photometric tag's value for plain measurements
+_MADE_GREY = "A colour TIFF was made grey; the band_axis option keeps its channels as bands."
 _FULL_SCALE = {"uint8": 255, "uint16": 65535}
 
 
@@ -36,8 +38,11 @@ def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube
         check_expansion(page.chunks, first.dtype.itemsize, file.filehandle.size)
         told = hints.band_axis or (hints.wavelengths is not None and len(hints.wavelengths) > 1)
         wavelengths, notes = _gdal_wavelengths(page.tags.valueof("GDAL_METADATA"))
+        if wavelengths is None and file.is_imagej:
+            labels = (file.imagej_metadata or {}).get("Labels", [])
+            wavelengths = from_names(labels) if len(labels) * page.size == first.size else None
         if _is_picture(stack) and not (told or colours_are_bands or wavelengths is not None):
-            return read_photograph(path)
+            return replace(read_photograph(path), notes=(_MADE_GREY,) * (first.ndim > 2))
         data = _values(path, stack)
         if data.ndim == 3 and first.axes.startswith("YX") and len(stack) == 1:
             data = np.moveaxis(data, 2, 0)
@@ -104,6 +109,8 @@ def _is_picture(stack: list["TiffPageSeries"]) -> bool:
         return False
     if series.ndim == 2:
         return bool(page.photometric != _GREY or page.tags.valueof("Orientation", 1) != 1)
+    if series.kind == "shaped" and series.dtype.itemsize > 1:
+        return False  # tifffile marks any array of 3 or 4 bands as RGB
     coloured = page.photometric != _GREY or (series.shape[2] == 2 and any(page.extrasamples))
     return bool(coloured and series.dtype.kind == "u" and all(page.extrasamples))
 
@@ -134,4 +141,6 @@ def _gdal_wavelengths(xml: str | None) -> tuple[Wavelengths | None, tuple[str, .
     if "wavelength" in items:
         units = items.get("wavelength_units", [""])[0]
         return to_nm([float(text) for text in items["wavelength"]], units)
+    if "central_wavelength_um" in items:
+        return to_nm([float(text) for text in items["central_wavelength_um"]], "um")
     return from_names(items.get("description", [])), ()

@@ -1,6 +1,7 @@
 """The named arrays of a MAT, NPZ or NPY file: listed first, and each read only when asked for."""
 
 import math
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,24 +12,29 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hsface.io.formats.mat_tags import complex_variables
+from hsface.io.formats.mat_tags import check_nested, stored_variables
 from hsface.io.limits import check_expansion
 from hsface.io.storage import allocate
 
 SUFFIXES = (".mat", ".npy", ".npz")
-_MAT_CLASSES = {"double": "float64", "single": "float32", "logical": "bool"} | {
-    name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")
-}
+_MAT_NUMBERS = re.compile(r"double|single|logical|u?int\d+")
 _READ_BYTES = 2**18
+_CELL_BYTES = 8  # each cell of MAT v7.3 is an array of its own, which takes far more
 
 
 class Variable(NamedTuple):
     shape: tuple[int, ...]  # as MATLAB or NumPy would show it
     kind: str  # "numbers", "text", or what else it is
     load: Callable[[], NDArray[Any]]
+    fields: Callable[[], "Variables"] = dict  # of a MATLAB struct
 
 
 Variables = dict[str, Variable]
+
+
+def short_name(name: str) -> str:
+    """`cube`, for the field `scan.Cube`."""
+    return name.rpartition(".")[2].lower()
 
 
 def open_variables(path: Path) -> AbstractContextManager[Variables]:
@@ -93,52 +99,103 @@ def _kind(dtype: np.dtype[Any]) -> str:
 
 @contextmanager
 def _mat_5(path: Path) -> Iterator[Variables]:
-    from scipy.io import loadmat, whosmat
+    from scipy.io import loadmat
 
-    def load(name: str, shape: tuple[int, ...], kind: str) -> NDArray[Any]:
-        check_expansion(shape, np.dtype(_MAT_CLASSES.get(kind, "U1")).itemsize, path.stat().st_size)
-        array: NDArray[Any] = loadmat(file, variable_names=[name])[name]
-        return array
+    def load(name: str) -> Any:
+        check_expansion(stored[name].shape, stored[name].itemsize, size)
+        if stored[name].kind in ("cell", "struct"):
+            check_nested(file, stored[name], size)
+        return loadmat(file, variable_names=[name])[name]
+
+    def fields(name: str) -> Variables:
+        one_struct = stored[name].kind == "struct" and stored[name].shape == (1, 1)
+        return _loaded(load(name)).fields() if one_struct else {}
 
     with open(path, "rb") as file:
-        unread = dict.fromkeys(complex_variables(file, path.stat().st_size), "complex")
-        yield {
-            name: Variable(
-                shape, unread.get(name, _mat_kind(kind)), partial(load, name, shape, kind)
-            )
-            for name, shape, kind in whosmat(file)
-        }
+        stored = stored_variables(file, size := path.stat().st_size)
+        yield _with_fields(
+            {
+                name: Variable(found.shape, found.kind, partial(load, name), partial(fields, name))
+                for name, found in stored.items()
+            }
+        )
 
 
-def _mat_kind(name: str) -> str:
-    return "numbers" if name in _MAT_CLASSES else "text" if name == "char" else name
+def _loaded(value: Any) -> Variable:
+    """A value that SciPy has read."""
+    array = np.asarray(value)
+    if array.dtype.names and array.size == 1:
+        fields = {name: _loaded(array[name].item()) for name in array.dtype.names}
+        return Variable((1, 1), "struct", lambda: array, lambda: fields)
+    kind = (
+        "struct" if array.dtype.names else "cell" if array.dtype == object else _kind(array.dtype)
+    )
+    return Variable(array.shape, kind, lambda: array)
+
+
+def _with_fields(variables: Variables) -> Variables:
+    """With the fields of its structs too, unless it has a cube of its own."""
+    has_cube = any(len(variable.shape) > 2 for variable in variables.values())
+    return variables if has_cube else dict(_flattened(variables))
+
+
+def _flattened(variables: Variables, prefix: str = "") -> Iterator[tuple[str, Variable]]:
+    for name, variable in variables.items():
+        if fields := variable.fields():
+            yield from _flattened(fields, f"{prefix}{name}.")
+        else:
+            yield prefix + name, variable
 
 
 @contextmanager
 def _mat_73(path: Path) -> Iterator[Variables]:
     import h5py
 
-    def load(item: Any) -> NDArray[Any]:
-        if item.external or item.is_virtual:
-            raise ValueError("its values lie in other files")
-        for shape in (item.shape, item.chunks or ()):
-            check_expansion(shape, item.dtype.itemsize, path.stat().st_size)
-        # HDF5 holds MATLAB's axes in reverse.
-        if (offset := item.id.get_offset()) is not None and item.id.get_storage_size():
-            return np.memmap(str(path), item.dtype, "r", offset, item.shape).T
-        array = allocate(item.shape, item.dtype)
-        item.read_direct(array)
-        return array.T
-
     with h5py.File(path, "r", locking=False) as file:
-        variables = {}
-        for name in file:
-            if name[0] != "#" and isinstance(file.get(name, getlink=True), h5py.HardLink):
-                item = file[name]
-                kind = np.bytes_(item.attrs.get("MATLAB_class", "double")).decode()
-                if not isinstance(item, h5py.Dataset):
-                    variables[name] = Variable((1, 1), "struct", partial(load, item))
-                elif not item.attrs.get("MATLAB_empty"):
-                    kind = _kind(item.dtype) if kind in _MAT_CLASSES else kind
-                    variables[name] = Variable(item.shape[::-1], kind, partial(load, item))
-        yield variables
+        yield _with_fields(_members(path, file))
+
+
+def _members(path: Path, group: Any) -> Variables:
+    import h5py
+
+    variables = {}
+    for name in group:
+        if name[0] != "#" and isinstance(group.get(name, getlink=True), h5py.HardLink):
+            item = group[name]
+            kind, load = _mat_73_class(item), partial(_mat_73_values, path, item)
+            if not isinstance(item, h5py.Dataset):
+                if h5py.h5o.get_info(item.id).rc == 1:  # or else it may contain itself
+                    variables[name] = Variable((1, 1), kind, load, partial(_members, path, item))
+            elif kind == "char" and not item.attrs.get("MATLAB_empty"):
+                variables[name] = Variable(item.shape[1:], "text", load)
+            elif not item.attrs.get("MATLAB_empty"):
+                kind = _kind(item.dtype) if _MAT_NUMBERS.fullmatch(kind) else kind
+                variables[name] = Variable(item.shape[::-1], kind, load)
+    return variables
+
+
+def _mat_73_class(item: Any) -> str:
+    return np.bytes_(item.attrs.get("MATLAB_class", "double")).decode()
+
+
+def _mat_73_values(path: Path, item: Any, in_cell: bool = False) -> NDArray[Any]:
+    if item.external or item.is_virtual:
+        raise ValueError("its values lie in other files")
+    for shape in (item.shape, item.chunks or ()):
+        check_expansion(shape, item.dtype.itemsize, path.stat().st_size)
+    kind = _mat_73_class(item)
+    if item.attrs.get("MATLAB_empty") or (in_cell and (kind == "cell" or item.size > 2**10)):
+        return np.empty(0)  # cells are read only as names
+    # HDF5 holds MATLAB's axes in reverse.
+    if kind == "char":
+        return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in item[()].T])
+    if kind == "cell":
+        if item.size * _CELL_BYTES > path.stat().st_size:
+            raise ValueError(f"it is too small for the {item.size:,} cells that it claims")
+        read = np.frompyfunc(lambda link: _mat_73_values(path, item.file[link], True), 1, 1)
+        return np.asarray(read(item[()].T))
+    if (offset := item.id.get_offset()) is not None and item.id.get_storage_size():
+        return np.memmap(str(path), item.dtype, "r", offset, item.shape).T
+    array = allocate(item.shape, item.dtype)
+    item.read_direct(array)
+    return array.T

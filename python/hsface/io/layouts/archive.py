@@ -1,6 +1,7 @@
 """A labelled set that is already arrays, in one NPZ or MAT file."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsface.io.dataset import Dataset
-from hsface.io.errors import NoLabels
+from hsface.io.errors import NoLabels, sides
 from hsface.io.formats.arrays import (
     choose,
     is_vector,
     listing,
     stored_wavelengths,
-    wavelength_variable,
     with_axes,
 )
-from hsface.io.formats.variables import Variables, open_variables
+from hsface.io.formats.axes import end_by_count, likely_end
+from hsface.io.formats.variables import Variables, open_variables, short_name
+from hsface.io.options import Hints
 from hsface.io.storage import allocate, blocks
+from hsface.io.text import tidy
 
 _LABELS = ("labels", "label", "gnd", "y")
 
@@ -26,32 +29,47 @@ _LABELS = ("labels", "label", "gnd", "y")
 def holds_a_set(path: Path) -> bool:
     with open_variables(path) as variables:
         name = _named(variables, _LABELS)
-        if name is None or variables[name].kind == "char" or math.prod(variables[name].shape) < 2:
-            return "images" in variables
+        if name is None or math.prod(variables[name].shape) < 2:
+            return "images" in map(short_name, variables)
         # Beside one cube, `y` is more likely its coordinates.
-        return name.lower() != "y" or "x" in map(str.lower, with_axes(variables, 2))
+        return short_name(name) != "y" or "x" in map(short_name, with_axes(variables, 2))
 
 
-def read_archive(path: Path, wanted: str | None) -> Dataset:
+def read_archive(path: Path, hints: Hints) -> Dataset:
     """The array `images`, and `labels`, `wavelengths` and `groups` if they are there."""
     with open_variables(path) as variables:
         labels, groups = _names(variables, _LABELS), _names(variables, ("groups", "group"))
-        if labels is None and "images" not in variables:
+        if labels is None and "images" not in map(short_name, variables):
             raise NoLabels(
                 f"{path} needs the arrays images and labels, but has {listing(variables)}. "
                 "If it is one scene, give the label_map option"
             )
         candidates = with_axes(variables, 2)
-        name = choose(variables, ["images"] if "images" in candidates else candidates, wanted)
-        images = variables[name].load()
-        wavelengths, notes = stored_wavelengths(variables)
-        listed = wavelength_variable(variables)
+        named = [name for name in candidates if short_name(name) == "images"]
+        images = variables[name := choose(variables, named or candidates, hints.variable)].load()
+        wavelengths, notes = stored_wavelengths(variables, name, hints)
+    if wavelengths is not None:
+        hints = replace(hints, wavelengths=wavelengths)
     if path.suffix.lower() == ".mat":
         count = images.shape[0 if images.ndim == 2 else -1] if labels is None else len(labels)
-        images = _samples_first(images, count, name == "fea" and not listed)
+        if images.ndim == 4 and images.shape[-1] == count:
+            hints = replace(hints, band_axis=hints.band_axis or "last")
+        images = _samples_first(images, count, name == "fea" and hints.wavelengths is None)
+    if images.ndim == 4 and _band_end(images.shape[1:], hints) == "last":
+        images = np.moveaxis(images, 3, 1)
     labels = np.full(len(images), "") if labels is None else labels
-    _check(images, labels, groups, math.prod(variables[listed].shape) if listed else None)
+    _check(images, labels, groups, None if wavelengths is None else len(wavelengths))
     return Dataset(_as_float32(images), labels, wavelengths, groups=groups, notes=notes)
+
+
+def _band_end(shape: tuple[int, ...], hints: Hints) -> str:
+    end = hints.band_axis or end_by_count(shape, hints)
+    if end is None and likely_end(shape) == "last":
+        raise ValueError(
+            f"its samples are {sides(shape)}, as if their bands were last: "
+            "say first or last with the band_axis option"
+        )
+    return end or "first"
 
 
 def _check(
@@ -76,17 +94,25 @@ def _check(
 
 
 def _named(variables: Variables, names: tuple[str, ...]) -> str | None:
-    vectors = {key.lower(): key for key, variable in variables.items() if is_vector(variable.shape)}
+    vectors = {
+        short_name(key): key for key, variable in variables.items() if is_vector(variable.shape)
+    }
     return next((vectors[name] for name in names if name in vectors), None)
 
 
 def _names(variables: Variables, names: tuple[str, ...]) -> NDArray[np.str_] | None:
     if (name := _named(variables, names)) is None:
         return None
-    _, kind, load = variables[name]
-    if kind not in ("numbers", "text"):
-        raise ValueError(f"it must hold plain arrays of numbers or text, but {name} holds {kind}")
+    _, kind, load, _ = variables[name]
+    if kind not in ("numbers", "text", "cell"):
+        raise ValueError(
+            f"{name} holds {kind}, not numbers or text: save it as astype(str) or cellstr give it"
+        )
     values = load().ravel()
+    if kind == "cell":
+        if any(np.size(cell) != 1 or np.asarray(cell).dtype.kind in "OV" for cell in values):
+            raise ValueError(f"each cell of {name} must hold one name or one number")
+        values = np.array([np.asarray(cell).item() for cell in values])
     if values.dtype.kind == "f":
         if not np.isfinite(values).all():
             raise ValueError(f"{name} holds NaN or infinity")
@@ -95,11 +121,14 @@ def _names(variables: Variables, names: tuple[str, ...]) -> NDArray[np.str_] | N
     if values.dtype.kind == "S":
         values = np.strings.decode(values, "utf-8")
     # MATLAB pads the rows of a text matrix with spaces.
-    return np.strings.strip(np.array(values.astype(str).tolist(), str))
+    texts = [tidy(text) for text in values.astype(str).tolist()]
+    if any(texts) and not all(texts):
+        raise ValueError(f"{name} is empty for sample {texts.index('') + 1}")
+    return np.array(texts, str)
 
 
 def _samples_first(images: NDArray[Any], count: int, flattened: bool) -> NDArray[Any]:
-    """MATLAB stacks images along the last axis, with the bands before it."""
+    """MATLAB stacks images along the last axis."""
     if images.ndim == 2:
         images = images if len(images) == count else images.T
         side = math.isqrt(images.shape[1])
@@ -108,7 +137,7 @@ def _samples_first(images: NDArray[Any], count: int, flattened: bool) -> NDArray
         return images.reshape(-1, side, side).swapaxes(1, 2) if square else images
     if images.shape[-1] != count or images.ndim > 4:
         return images
-    return images.transpose(2, 0, 1) if images.ndim == 3 else images.transpose(3, 2, 0, 1)
+    return np.moveaxis(images, -1, 0)
 
 
 def _as_float32(images: NDArray[Any]) -> NDArray[np.float32]:

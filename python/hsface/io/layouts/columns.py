@@ -6,7 +6,13 @@ LABEL = (
     "label", "labels", "person", "personid", "personname", "subject", "subjectid", "identity",
     "class", "classname", "name", "target", "id",
 )  # fmt: skip
-GROUP = ("group", "groups", "groupid", "session")
+GROUP = ("group", "groups", "groupid", "session", "sessionid")
+
+
+def left_out(headings: list[str]) -> tuple[str, ...]:
+    names = list(dict.fromkeys(filter(None, headings)))
+    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
+    return (f"These columns were left out: {listed}.",) if names else ()
 
 
 def checked_names(names: list[str], lines: Sequence[int], what: str) -> list[str]:

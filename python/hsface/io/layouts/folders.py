@@ -7,24 +7,26 @@ from pathlib import Path
 
 from hsface.io.bands import UWA_SESSION, band_files, is_uwa, named_as_bands
 from hsface.io.errors import Reading
-from hsface.io.files import PREVIEW, Listing, list_entries, list_folder, samples_in
+from hsface.io.files import PREVIEW, Listing, holds_cubes, list_entries, list_folder, samples_in
 from hsface.io.formats.arrays import POLYU
 from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
+from hsface.io.layouts import nesting
 from hsface.io.layouts.samples import Found, Sample
 from hsface.io.text import tidy
 
-LAYOUTS = ("people", "bands", "uwa", "polyu", "yale")
 LOOSE = "not in a person's folder"
+_INNER = "a folder inside a person's; the layout option `people` reads its files"
 _NAMED = {"yale": re.compile(r"(subject\d\d)[._]?[a-z].*", re.IGNORECASE), "polyu": POLYU}
 
 
 def find_people(root: Path, layout: str | None) -> Found:
     """The labelled samples under `root`."""
-    walk, listing = _Walk(layout), list_folder(root)
+    walk, listing = _Walk(layout), nesting.unwrapped(list_folder(root))
     if not walk.by_file_name(listing):
-        for path in listing.cubes + listing.images:
-            listing.skipped[path] = LOOSE
         walk.people(listing)
+        if layout is None and walk.found.layout != "sessions":
+            nesting.check_levels(listing.folder, walk.found.samples)
+    walk.found.samples = nesting.with_shared_groups(walk.found.samples)
     return walk.found
 
 
@@ -35,10 +37,10 @@ def find_samples(paths: list[Path], layout: str | None) -> Found:
         if parent is not None:
             walk.chosen(parent, list(run))
             continue
-        for listing in map(list_folder, run):
+        for listing in map(nesting.unwrapped, map(list_folder, run)):
             if not (walk.as_bands(listing, "") or walk.by_file_name(listing)):
-                walk.files(listing, "")
-                walk.people(listing, bands_are_people=False)
+                walk.people(listing, unlabelled=True)
+    walk.found.samples = nesting.with_shared_groups(walk.found.samples)
     return walk.found
 
 
@@ -75,20 +77,35 @@ class _Walk:
                 return True
         return False
 
-    def people(self, root: Listing, bands_are_people: bool = True) -> None:
-        """Take each folder of `root` as a person, or as a UWA session of people."""
-        self.found.skipped |= root.skipped
-        for folder in root.folders:
-            listing, label = list_folder(folder), tidy(folder.name)
-            if self.forced in (None, "uwa") and UWA_SESSION.fullmatch(folder.name):
-                stray = listing.cubes + listing.images
-                listing.skipped |= dict.fromkeys(stray, LOOSE)
-                self.people(listing)
-            elif not self.as_bands(listing, label if bands_are_people or is_uwa(listing) else ""):
-                self._person(listing, label)
+    def people(self, root: Listing, group: str = "", unlabelled: bool = False) -> None:
+        """Take each folder of `root` as a person, or as a session of people.
 
-    def files(self, listing: Listing, label: str) -> None:
-        self.found.samples += [Sample(path, label) for path in samples_in(listing)]
+        Files in no person's folder are taken too if they may be `unlabelled`.
+        """
+        capture = self.forced is None and nesting.is_capture(root)
+        if capture and unlabelled:
+            return self._person(root, "", group)
+        if unlabelled:
+            self.files(root, "", group)
+        else:
+            loose = root.cubes + root.images + (root.folders if capture else [])
+            self.found.skipped |= root.skipped | dict.fromkeys(loose, LOOSE)
+        named = self.forced != "people" and nesting.holds_sessions(root)
+        sessions = not group and (named or self.forced == "sessions")
+        for folder in [] if capture else root.folders:
+            listing, name = list_folder(folder), tidy(folder.name)
+            if self.forced in (None, "uwa") and UWA_SESSION.fullmatch(name):
+                self.people(listing)
+            elif sessions and not is_band_folder(listing, self.forced):
+                self.found.layout = self.forced or "sessions"
+                self.people(listing, name, unlabelled)
+            elif not self.as_bands(
+                listing, name if is_uwa(listing) or not unlabelled else "", group
+            ):
+                self._person(listing, name, group)
+
+    def files(self, listing: Listing, label: str, group: str) -> None:
+        self.found.samples += [Sample(path, label, group) for path in samples_in(listing)]
         self.found.skipped |= listing.skipped
 
     def chosen(self, folder: Path, files: list[Path]) -> None:
@@ -105,31 +122,51 @@ class _Walk:
             self.found.samples += map(Sample, sorted(samples_in(listing), key=places.__getitem__))
             self.found.skipped |= listing.skipped
 
-    def as_bands(self, listing: Listing, label: str) -> bool:
+    def as_bands(self, listing: Listing, label: str, group: str = "") -> bool:
         """Take the folder as one cube, if its names or the layout say that it is one."""
         if not is_band_folder(listing, self.forced):
             return False
         with Reading(listing.folder):
             band_files(listing)
         self.found.layout = self.forced or ("uwa" if is_uwa(listing) else "bands")
-        self.found.samples.append(Sample(listing.folder, label, bands=listing))
+        self.found.samples.append(Sample(listing.folder, label, group, bands=listing))
         self.found.skipped |= listing.skipped
         self.found.skipped |= dict.fromkeys(listing.cubes + listing.folders, "not one of the bands")
         return True
 
-    def _person(self, listing: Listing, label: str) -> None:
-        if not (listing.images or listing.cubes or listing.folders or listing.skipped):
-            self.found.skipped[listing.folder] = "an empty folder"
-        before = len(self.found.samples)
-        for shot in map(list_folder, listing.folders):
-            if not self.as_bands(shot, label):
-                advice = "; if it is one cube, give the layout option `bands`" * bool(shot.images)
-                self.found.skipped[shot.folder] = "a folder inside a person's" + advice
-        if len(self.found.samples) > before and not listing.cubes:
-            previews = dict.fromkeys(listing.images, PREVIEW)
-            self.found.skipped |= listing.skipped | previews
-        else:
-            self.files(listing, label)
+    def _person(self, own: Listing, label: str, group: str) -> None:
+        """Take a person's cubes at any depth or, if there are none, their photographs."""
+        if not own.folders:
+            if not (own.images or own.cubes or own.skipped):
+                self.found.skipped[own.folder] = "an empty folder"
+            return self.files(own, label, group)
+        tree = [own, *nesting.below(own)]
+        cubes = {at.folder for at in tree if is_band_folder(at, self.forced) or holds_cubes(at)}
+        has_own = own.folder in cubes if cubes else bool(own.images)
+        scans = {at.folder for at in tree if nesting.is_capture(at)}
+        for listing in tree:
+            folder, inner = listing.folder, listing.folder.relative_to(own.folder).parts
+            # A scan's folder is one sample, not a session.
+            session = tidy(inner[0]) if inner and own.folder / inner[0] not in scans else ""
+            if self.as_bands(listing, label, group or (session if inner[1:] else "")):
+                continue
+            if folder.parent in scans and folder.name.lower() != "capture":
+                self.found.skipped[folder] = "beside `capture`, which holds the scan"
+            elif cubes and folder not in cubes:
+                self.found.skipped |= listing.skipped | dict.fromkeys(listing.images, PREVIEW)
+            elif inner and (reason := self._why_not(listing, has_own, bool(cubes))):
+                self.found.skipped[folder] = reason
+            else:
+                self.files(listing, label, group or session)
+
+    def _why_not(self, inner: Listing, has_own: bool, cubes: bool) -> str | None:
+        """Why a folder inside a person's is left out unless the layout is given."""
+        if self.forced in ("people", "sessions"):
+            return None
+        if not cubes and any(path.suffix.lower() not in (".jpg", ".jpeg") for path in inner.images):
+            return f"{_INNER} as photographs, and the layout option `bands` as one cube"
+        # Beside the person's own files, it may hold copies or rejects.
+        return _INNER if has_own and not nesting.SESSION.fullmatch(inner.folder.name) else None
 
 
 def _holds_poses(root: Listing) -> bool:

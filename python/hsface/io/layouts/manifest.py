@@ -2,18 +2,21 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from hsface.io.layouts.columns import GROUP, LABEL, checked_names
+from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
+from hsface.io.layouts.columns import GROUP, LABEL, checked_names, left_out
 from hsface.io.layouts.samples import Box, Found, Sample
 from hsface.io.text import Row, Table, check_width, decimal_mark, find_column, heading, number, tidy
 
 _PATH = ("path", "filepath", "imagepath", "file", "filename", "image", "cube", "photo")
-_CORNER = (("left", "x", "x1", "xmin", "boxx"), ("top", "y", "y1", "ymin", "boxy"))
+_CORNER = (("left", "x", "x1", "xmin"), ("top", "y", "y1", "ymin"))
 _FAR_CORNER = (("right", "x2", "xmax"), ("bottom", "y2", "ymax"))
-_EXTENT = (("width", "w", "boxwidth", "boxw"), ("height", "h", "boxheight", "boxh"))
+_EXTENT = (("width", "w"), ("height", "h"))
+_BOX_PREFIX = re.compile(r"^(face[\W_]?)?(b?box|face|roi|crop)[\W_]?(?=.)", re.IGNORECASE)
 
 
 def manifest_header(table: Table) -> Row | None:
@@ -41,7 +44,8 @@ def read_manifest(path: Path, table: Table, header: Row) -> Found:
     boxes = _boxes(table, header, rows)
     for row, label, group, box in zip(rows, labels, groups, boxes, strict=True):
         file = _locate(path.parent, row, row.cell(column), spellings)
-        status = file.stat()
+        is_raw = file.suffix.lower() in RAW_SUFFIXES[1:]
+        status = ((header_beside(file) if is_raw else None) or file).stat()
         line, first_label = seen.setdefault((status.st_dev, status.st_ino, box), (row.line, label))
         if line == row.line:
             found.samples.append(Sample(file, label, group, box))
@@ -49,7 +53,30 @@ def read_manifest(path: Path, table: Table, header: Row) -> Found:
             found.skipped[file] = f"listed again on line {row.line}, and read once"
         else:
             raise ValueError(f"lines {line} and {row.line} give {file.name} different labels")
+    found.notes += _unread(header, any(boxes))
     return found
+
+
+def _unread(header: Row, boxed: bool) -> tuple[str, ...]:
+    """A note on the columns that were not understood, and so on which one gave the labels."""
+    kinds = (_PATH, LABEL, GROUP, *((*_CORNER, *_FAR_CORNER, *_EXTENT) if boxed else ()))
+    read = {find_column(_bare(header), names) for names in kinds}
+    notes = left_out([cell for n, cell in enumerate(header.cells) if n not in read])
+    if notes and (label := find_column(header, LABEL)) is not None:
+        return (f"The labels are from the column {header.cells[label]!r}.", *notes)
+    return notes
+
+
+def _bare(header: Row) -> Row:
+    """With `bbox_x` as `x`. Plain `width` and `height` beside such names are the image's."""
+    names = {name for pair in (*_CORNER, *_FAR_CORNER, *_EXTENT) for name in pair}
+    bare = [heading(_BOX_PREFIX.sub("", cell)) for cell in header.cells]
+    boxed = {n for n, key in enumerate(bare) if key in names and key != heading(header.cells[n])}
+    cells = (
+        bare[n] if n in boxed else "" if boxed and bare[n] in names else cell
+        for n, cell in enumerate(header.cells)
+    )
+    return header._replace(cells=list(cells))
 
 
 def _names(header: Row, rows: list[Row], headings: tuple[str, ...]) -> list[str]:
@@ -92,7 +119,8 @@ def _spellings(folder: Path) -> dict[str, list[str]]:
 
 def _boxes(table: Table, header: Row, rows: list[Row]) -> list[Box | None]:
     corner, far, extent = (
-        [find_column(header, names) for names in pair] for pair in (_CORNER, _FAR_CORNER, _EXTENT)
+        [find_column(_bare(header), names) for names in pair]
+        for pair in (_CORNER, _FAR_CORNER, _EXTENT)
     )
     # A width and a height alone are the image's.
     if corner == far == [None, None] and find_column(header, ("box", "bbox", "facebox")) is None:

@@ -36,8 +36,9 @@ def _plain_body(table: Table, header: Row, columns: list[int], unread: Iterable[
     blank, below = table.delimiter + " \r\n", range(header.line + 1, len(table.lines) + 1)
     numbers = [n for n in below if table.lines[n - 1].strip(blank)]
     lines, swap = [table.lines[n - 1] for n in numbers], {}
-    commas = table.delimiter != "," and any("," in line for line in lines)
-    if commas and _decimal(table, table.rows(header.line), columns) == ",":
+    marks = {",": "", ";": ",."}.get(table.delimiter, ",")  # those that may need a closer look
+    marked = any(mark in line for mark in marks for line in lines)
+    if marked and _decimal(table, table.rows(header.line), columns) == ",":
         swap = str.maketrans(",.", ".,")  # and back again in the text cells
         lines = [line.translate(swap) for line in lines]
     width = lines[0].count(table.delimiter) + 1

@@ -6,9 +6,10 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hsface.io.dataset import Dataset
-from hsface.io.layouts.columns import GROUP, LABEL, checked_names
+from hsface.io.layouts.columns import GROUP, LABEL, checked_names, left_out
 from hsface.io.layouts.numbers import read_body
 from hsface.io.text import NUMBER, Row, Table, decimal_mark, find_column, heading, number
 from hsface.io.wavelengths import AXIS, to_nm, wavelength_column
@@ -115,6 +116,8 @@ def _in_rows(table: Table, header: Header) -> Dataset:
         # A column that counts the rows is the index that pandas and R write.
         if len(set(cells)) < len(cells) or not "".join(cells).isdigit():
             label = others.pop()
+            if row.cells[label] and row.cells[label] in cells:
+                raise ValueError(f"line {row.line} is a sample: add a header such as label,400,410")
     numbers, first = [match[2] for match in header.bands.values()], header.bands[columns[0]]
     decimal, units = decimal_mark(numbers, table.delimiter), first[3] or first[1].replace("_", " ")
     wavelengths, notes = to_nm([number(cell, decimal) for cell in numbers], units)
@@ -126,7 +129,7 @@ def _in_rows(table: Table, header: Header) -> Dataset:
         np.array(body.names(label, "label")),
         wavelengths,
         groups=np.array(groups) if any(groups) else None,
-        notes=notes + _left_out([row.cells[n] for n in others]),
+        notes=notes + left_out([row.cells[n] for n in others]),
     )
 
 
@@ -138,12 +141,15 @@ def _in_columns(table: Table, header: Header, axis: int) -> Dataset:
     headings = {n: cell for n, cell in enumerate(row.cells) if cell}
     unread = {n for n, cell in headings.items() if _NOT_A_SAMPLE.fullmatch(cell)}
     columns = [n for n in headings if n not in unread and header.has_numbers(n)]
-    body = read_body(table, row, [axis, *columns], unread)
+    # Instruments may give each spectrum its own column of wavelengths.
+    axes = [axis, *(n for n in unread if n != axis and row.cells[n] == row.cells[axis])]
+    body = read_body(table, row, [*axes, *columns], unread)
+    _check_axes(body.values[:, : len(axes)], row.cells[axis])
     for n, cells in body.texts.items():
         if n not in unread and (n > axis or row.cell(n)) and any(map(NUMBER.fullmatch, cells)):
             raise ValueError(f"column {n + 1} holds numbers, but lacks a name or its first values")
     wavelengths, notes = to_nm(body.values[:, 0], units.replace("_", " "))
-    spectra = body.values[:, 1:].T
+    spectra = body.values[:, len(axes) :].T
     if columns and columns[0] < axis and (np.diff(spectra[0]) == 1).all():
         spectra, columns = spectra[1:], columns[1:]  # it counts the rows
     if not columns:
@@ -152,26 +158,32 @@ def _in_columns(table: Table, header: Header, axis: int) -> Dataset:
     labels = checked_names([names[n] for n in columns], [row.line] * len(columns), "label")
     read = {axis, *columns}
     notes += ("Each column is a sample, labelled by its heading.",)
-    notes += _left_out([cell for n, cell in enumerate(row.cells) if n not in read])
+    notes += left_out([cell for n, cell in enumerate(row.cells) if n not in read])
     return Dataset(
         np.ascontiguousarray(spectra, np.float32), np.array(labels), wavelengths, notes=notes
     )
 
 
+def _check_axes(values: NDArray[np.float64], name: str) -> None:
+    if (values != values[:, :1]).any():
+        raise ValueError(f"its columns named {name!r} differ: the spectra need the same bands")
+    if len(np.unique(values)) <= len(values) / 2:
+        raise ValueError(
+            f"its column {name!r} repeats itself, as if each row held one value: "
+            "give each spectrum a row or a column of its own"
+        )
+
+
 def _column_names(header: Header, axis: int) -> list[str]:
     """The headings, or the row above them if it names each person once, over their repeats."""
-    above = header.above
-    if not above or not above.cell(axis + 1) or len(above.cells) < axis + 3:
-        return header.row.cells
-    if heading(above.cell(axis)) not in ("", *LABEL):
-        return header.row.cells
+    above, cells = header.above, header.row.cells
+    named = above and above.cell(axis + 1) and len(above.cells) >= axis + 3
+    if not (above and named and heading(above.cell(axis)) in ("", *LABEL)):
+        # pandas and R turn a repeated heading, Ann, into Ann.1 and Ann.2.
+        stems, known = [re.sub(r"(?<=.)\.\d+$", "", cell) for cell in cells], set(cells)
+        pairs = zip(cells, stems, strict=True)
+        return [stem if {stem, f"{stem}.1"} <= known else cell for cell, stem in pairs]
     names = [""]
     for column in range(len(header.row.cells)):
         names.append(above.cell(column) or names[-1])
     return names[1:]
-
-
-def _left_out(headings: list[str]) -> tuple[str, ...]:
-    names = list(dict.fromkeys(filter(None, headings)))
-    listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
-    return (f"These columns were left out: {listed}.",) if names else ()

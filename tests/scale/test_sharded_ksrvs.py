@@ -45,7 +45,7 @@ def match_one_process():
             ((20,), np.float32, [25, 40], {"n_neighbors": 6}),
             ((20,), np.float64, [0, 1], {}),
             ((14, 12), np.float32, [60, 60], {"n_neighbors": 20}),
-            ((2, 12, 12), np.float32, [7, 33], {}),
+            ((3, 13, 15), np.float32, [7, 33], {}),
             ((6, 5), np.float32, [30, 30], {"virtual": "noise", "random_state": 3}),
         ]
     ):

@@ -144,6 +144,8 @@ HOSTILE = {
     "type.mat": (unknown_type, "unknown type"),
     "field_type.mat": (lambda path: in_struct(path, -72, 200), "unknown type"),
     "field_size.mat": (lambda path: in_struct(path, -68, 2**31), "cut off"),
+    "field_class.mat": (lambda path: in_struct(path, -112, 5), "lacks some"),
+    "field_shape.mat": (lambda path: in_struct(path, -100, 0), "damaged"),
     "struct.mat": (struct_of_zeros, EXPANDS),
     "sparse.mat": (hdf5, EXPANDS),
     "chunk.mat": (

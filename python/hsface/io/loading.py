@@ -51,6 +51,10 @@ def load_dataset(
     if label_map is None and root.is_dir():
         found = folders.find_people(root, loader.folder_layout(root))
         advice = f"It needs one folder per person, as in {root / 'NAME' / '1.jpg'}, or a manifest."
+        if found.layout == "sessions" and layout is None:
+            advice += (
+                " If its folders are people and not sessions, give the layout option `people`."
+            )
         if not found.samples and folders.LOOSE in found.skipped.values():
             raise NoLabels(f"the files in {root} have no labels. {advice}")
         return loader.samples(found, str(root), advice)

@@ -14,9 +14,11 @@ from hsface.io.limits import check_expansion
 
 _ARRAY, _COMPRESSED, _COMPLEX = 14, 15, 0x800
 _NUMBERS = ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
-_CLASSES = {1: "cell", 2: "struct", 4: "text", 5: "sparse"} | dict(enumerate(_NUMBERS, 6))
+_CLASSES = {1: "cell", 2: "struct", 3: "object", 4: "text", 5: "sparse"} | dict(
+    enumerate(_NUMBERS, 6)
+)
 _PLAIN = {"text", *_NUMBERS}
-_SHAPELESS = 17  # the class of string, table, datetime and categorical
+_HANDLE, _SHAPELESS = 16, 17  # the latter is the class of string, table and datetime
 _VALUE_TYPES = {*range(1, 8), 9, 12, 13, 16, 17, 18}
 _DAMAGED = "it is damaged: an array has an unknown type of number"
 
@@ -89,21 +91,35 @@ def _check_array(data: memoryview, order: str) -> None:
     if not parts:
         return  # an empty field
     flags = struct.unpack_from(order + "I", parts[0].body)[0]
-    holds = _CLASSES.get(flags & 0xFF)
-    arrays = [body for kind, _, body in parts if kind == _ARRAY]
-    values = [kind for kind, _, _ in parts if kind != _ARRAY]
-    whole = _VALUE_TYPES.issuperset(values)
-    if holds in _PLAIN:
-        whole &= not arrays and len(values) == 4 + bool(flags & _COMPLEX)
-    elif holds in ("cell", "struct"):
-        whole &= math.prod(_shape(parts[1], order)) <= max(1, len(arrays))
-    if not whole:
+    values, arrays = _expected(parts, flags, order)
+    kinds = [part.kind for part in parts]
+    if len(parts) != values + arrays or parts[0].length != 8:
+        raise ValueError("it is damaged: an array lacks some of its parts")
+    if not _VALUE_TYPES.issuperset(kinds[:values]) or set(kinds[values:]) - {_ARRAY}:
         raise ValueError(_DAMAGED)
-    for body in arrays:
-        _check_array(body, order)
+    for part in parts[values:]:
+        _check_array(part.body, order)
+
+
+def _expected(parts: list[Part], flags: int, order: str) -> tuple[int, int]:
+    """How many plain parts SciPy will read for this class, and how many arrays after them."""
+    code = flags & 0xFF
+    if code in (_HANDLE, _SHAPELESS):
+        return 3 + (code == _SHAPELESS), 1
+    count, holds = math.prod(_shape(parts[1], order)), _CLASSES.get(code)
+    if holds == "cell":
+        return 3, count
+    if holds in ("struct", "object"):
+        values = 5 + (holds == "object")
+        [name_length] = struct.unpack(order + "i", parts[values - 2].body)
+        fields = parts[values - 1].length // max(1, name_length)
+        return values, count * fields if fields or count <= 1 else -1
+    return (6 if holds == "sparse" else 4) + bool(flags & _COMPLEX), 0
 
 
 def _shape(part: Part, order: str) -> tuple[int, ...]:
+    if part.length < 8:
+        raise ValueError("it is damaged: an array has no shape")
     return struct.unpack(f"{order}{part.length // 4}i", part.body)
 
 

@@ -113,3 +113,27 @@ def test_landmarks_do_not_displace_their_photographs(tmp_path):
     picture(tmp_path / "ann" / "1.png")
     np.save(tmp_path / "ann" / "1.npy", np.ones((68, 2)))
     assert_array_equal(load_dataset(tmp_path).images, [CUBE[0] >> 8])
+
+
+def test_folders_of_other_band_numbers_do_not_stack(tmp_path):
+    for name, numbers in {"ann": (1, 2, 4), "bob": (1, 3, 4)}.items():
+        for number in numbers:
+            picture(tmp_path / name / f"band_{number}.png")
+    with pytest.raises(ValueError, match=r"bob has numbers \[1, 3, 4\]"):
+        load_dataset(tmp_path)
+    assert load_dataset(tmp_path, wavelengths="450,550,650").images.shape[:2] == (2, 3)
+
+
+def test_a_wrapper_is_not_taken_for_one_person_with_many_band_folders(tmp_path):
+    for name in ("ann/band_1", "ann/band_2", "bob/band_1", "bob/band_2"):
+        picture(tmp_path / "faces" / f"{name}.png")
+    with pytest.raises(ValueError, match="either folder may be the person"):
+        load_dataset(tmp_path)
+    assert load_dataset(tmp_path, layout="bands").labels.tolist() == ["faces", "faces"]
+    assert load_dataset(tmp_path / "faces").labels.tolist() == ["ann", "bob"]
+
+
+def test_many_bands_are_not_guessed_from_an_oblong_shape(tmp_path):
+    np.save(tmp_path / "crop.npy", np.zeros((200, 145, 83), np.uint8))
+    with pytest.raises(ValueError, match="may be first or last"):
+        read_cube(tmp_path / "crop.npy")

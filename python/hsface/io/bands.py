@@ -18,6 +18,7 @@ from hsface.io.wavelengths import Wavelengths, from_names
 UWA_SESSION = re.compile(r"HyperSpec_Face_Session[ _]?\d+", re.IGNORECASE)
 _UWA_BAND = re.compile(r"F_(\d\d)\.\w+", re.IGNORECASE)
 _UWA_BANDS = 33
+_NUMBERED = re.compile(r"(?<![a-z])band[-_ ]?(\d+)", re.IGNORECASE)
 _BAND = re.compile(r"(?<![a-z])band[-_ ]?\d+|\d[\d.,]*[ _]?nm(?![a-z])", re.IGNORECASE)
 
 
@@ -62,6 +63,21 @@ def band_files(listing: Listing) -> tuple[list[Path], Wavelengths | None]:
         return files, None
     order = np.argsort(wavelengths)
     return [files[n] for n in order], wavelengths[order]
+
+
+def check_same_bands(folders: list[Listing]) -> None:
+    """Bands named band_1, band_2 and so on have only those numbers to show that they match."""
+    seen: dict[tuple[int, ...], Path] = {}
+    for listing in folders:
+        found = (_NUMBERED.search(path.name) for path in band_files(listing)[0])
+        if numbers := tuple(int(match[1]) for match in found if match):
+            seen.setdefault(numbers, listing.folder)
+    if len(seen) > 1 and len(set(map(len, seen))) == 1:
+        (first, here), (second, there), *_ = seen.items()
+        raise ValueError(
+            f"the bands differ: {there} has numbers {list(second)}, and {here} has {list(first)}. "
+            "If the bands are the same, give them with the wavelengths option"
+        )
 
 
 def read_bands(listing: Listing, read: Callable[[Path], Cube]) -> Cube:

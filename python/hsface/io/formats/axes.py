@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from hsface.io.errors import sides
 from hsface.io.options import Hints
 
+_FEW_BANDS = 40
+
 
 def bands_first(
     array: NDArray[Any], hints: Hints, usual: str | None = None, *, by_shape: bool = True
@@ -45,6 +47,9 @@ def likely_end(shape: tuple[int, ...]) -> str | None:
     for end, (bands, middle, far) in (("first", shape), ("last", shape[::-1])):
         if middle == far != bands:
             return end
-        if 0 < bands < min(middle, far) and middle / bands > 1.25 * max(middle / far, far / middle):
+        # A camera's hundreds of bands are easily taken for the side of a cropped image.
+        few = bands <= max(_FEW_BANDS, min(middle, far) / 3)
+        shortest = few and 0 < bands < min(middle, far)
+        if shortest and middle / bands > 1.25 * max(middle / far, far / middle):
             return end
     return None

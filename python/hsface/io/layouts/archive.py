@@ -54,7 +54,10 @@ def read_archive(path: Path, hints: Hints) -> Dataset:
         count = images.shape[0 if images.ndim == 2 else -1] if labels is None else len(labels)
         if images.ndim == 4 and images.shape[-1] == count:
             hints = replace(hints, band_axis=hints.band_axis or "last")
+        stored = images.ndim
         images = _samples_first(images, count, name == "fea" and hints.wavelengths is None)
+        if images.ndim > stored:
+            notes += ("Rows of fea were read as square images; with wavelengths they are spectra.",)
     if images.ndim == 4 and _band_end(images.shape[1:], hints) == "last":
         images = np.moveaxis(images, 3, 1)
     labels = np.full(len(images), "") if labels is None else labels

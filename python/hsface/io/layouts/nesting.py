@@ -50,7 +50,14 @@ def check_levels(root: Path, samples: Sequence[Sample]) -> None:
     for sample in samples:
         if sample.group and not SESSION.fullmatch(sample.group):
             labels.setdefault(sample.group, set()).add(sample.label)
-    alone = len(labels) > 1 and len({sample.label for sample in samples}) == 1
+    only_one = len({sample.label for sample in samples}) == 1
+    shots = [s.path for s in samples if s.bands and not SESSION.fullmatch(s.path.name)]
+    if only_one and len(shots) > 1 and not any(shot.name.isdigit() for shot in shots):
+        raise ValueError(
+            f"in {shots[0]}, either folder may be the person: give the layout option `bands` if it "
+            f"is {samples[0].label}, or else the folder {shots[0].parent} itself"
+        )
+    alone = len(labels) > 1 and only_one
     for inner, outer in labels.items():
         if alone or len(outer) > 1:
             raise ValueError(

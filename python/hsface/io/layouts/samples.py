@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hsface.io.bands import check_same_bands
 from hsface.io.cube import Cube
 from hsface.io.dataset import Dataset
 from hsface.io.errors import sides
@@ -43,6 +44,8 @@ def read_samples(
 
     paths, labels, groups, *_ = zip(*found.samples, strict=True)
     data = stack(read, paths, np.array(labels), sizing, progress)
+    if data.wavelengths is None:
+        check_same_bands([sample.bands for sample in found.samples if sample.bands])
     return replace(
         data,
         skipped=tuple(found.skipped),

@@ -42,11 +42,11 @@ def errors() -> None:
 
 
 def strangers() -> None:
-    """20 of ORL's people enrolled with five images each, over ten draws."""
+    """20 of ORL's people enrolled with five images each, over 100 draws."""
     faces, rng = load_dataset(ROOT / "orl", max_side=56), np.random.default_rng(0)
     X, y = faces.images, np.unique(faces.labels, return_inverse=True)[1]
     found: dict[float, list[tuple[float, float]]] = {0.01: [], 0.05: []}
-    for gallery, _ in Protocol(y, 5).draw(10, 0):
+    for gallery, _ in Protocol(y, 5).draw(100, 0):
         enrolled = np.isin(y, rng.choice(40, 20, replace=False))
         model = KSRVS().fit(X[gallery & enrolled], y[gallery & enrolled])
         for rate, draws in found.items():

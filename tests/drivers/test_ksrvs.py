@@ -198,7 +198,7 @@ def test_candidates_equal_the_reference(device, neighbours, count):
     X, probes, y = rng.random((120, 30)), rng.random((25, 30)), rng.permutation(120) % 9
     model = KSRVS(neighbours, device=device).fit(X, y + 10)
     ranking, scores = model.rank(probes, count), model.decision_function(probes)
-    _, order = hk.reference.nearest(unit(probes), unit(X), len(X))
+    distances, order = hk.reference.nearest(unit(probes), unit(X), len(X))
     near = order[:, :neighbours]
     weights, residuals = hk.reference.represent(unit(probes), unit(X), near, y, 0.01)
     for q in range(len(probes)):
@@ -211,7 +211,10 @@ def test_candidates_equal_the_reference(device, neighbours, count):
         )
         np.testing.assert_allclose(scores[q, list(left)], [-r for r in left.values()])
         best, rival = [*sorted(left.values()), 1][:2]
-        assert ranking.match[q] == pytest.approx(1 - best / min(rival, 1))
+        own = distances[q, :neighbours]
+        others = own[y[near[q]] != expected[0]]
+        away = max(others[0], others.mean() / 2) if len(others) else own[-1]
+        assert ranking.match[q] == pytest.approx(np.log(min(rival, 1) / best) / away)
         weightiest = near[q][np.argsort(-weights[q])]
         for images, candidate in zip(ranking.images[q], expected, strict=False):
             np.testing.assert_array_equal(images, weightiest[y[weightiest] == candidate])

@@ -52,6 +52,18 @@ def test_strangers_on_orl(real):
     assert accepted <= 0.075 and named >= 0.85
 
 
+def test_one_person_from_another_camera_does_not_admit_its_strangers(real):
+    (X, y), (others, z), rng = real["orl"], real["yale"], np.random.default_rng(2027)
+    others, rates = others[:, 2::2, 4:-4:2][:, :46, :46], []
+    for person in np.unique(z)[:8]:
+        train, own = draw(y, 5, rng), draw(z, 5, rng) & (z == person)
+        images = np.concatenate([X[train, 5:51], others[own]])
+        known = KSRVS().fit(images, [*y[train], *"aaaaa"]).identify(others).known
+        rates.append([known[z != person].mean(), known[(z == person) & ~own].mean()])
+    accepted, named = np.mean(rates, axis=0)
+    assert accepted <= 0.1 and named >= 0.5
+
+
 @pytest.mark.parametrize("shape", [(12, 12), (56, 46), (13, 200), (3, 31, 17), (1500, 12, 15)])
 @pytest.mark.parametrize("features", ["gradients", "pixels"])
 def test_the_virtual_sample_is_the_mirror_image(shape, features):
@@ -61,7 +73,7 @@ def test_the_virtual_sample_is_the_mirror_image(shape, features):
     torch.testing.assert_close(rows[1::2], mirrored[::2], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(56, 46), (33, 17), (5, 40, 30)])
+@pytest.mark.parametrize("shape", [(56, 46), (33, 17), (5, 40, 30), (3, 33, 31), (33, 63, 50)])
 def test_a_vector_does_not_depend_on_its_batch_or_layout(shape):
     X = np.random.default_rng(0).integers(256, size=(70, *shape), dtype=np.uint8)
     whole = KSRVS().describe(X)
@@ -83,6 +95,7 @@ def test_a_vector_does_not_depend_on_its_batch_or_layout(shape):
 def test_what_auto_chooses(shape, chosen):
     model = KSRVS().fit(np.random.default_rng(0).random((2, *shape)), [0, 1])
     assert (model.features_, model.virtual_) == chosen
+    assert (model.n_neighbors_, model.mu_) == (35 if "pixels" in chosen else 100, 0.01)
 
 
 def test_cubes_of_one_face_are_told_apart_by_their_spectra():
@@ -96,3 +109,20 @@ def test_rounding_in_a_flat_cube_does_not_become_a_pattern():
     spectra = np.random.default_rng(0).uniform(0.5, 1, (6, 9))
     X = np.tile(spectra[..., None, None], (1, 1, 21, 19))
     assert KSRVS().fit(X, range(6)).predict(X * 0.37).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("shape", [(56, 46, 1), (56, 46, 3), (32, 32, 8)])
+def test_colours_last_are_refused(shape):
+    X = np.random.default_rng(0).random((2, *shape))
+    with pytest.raises(ValueError, match=r"colours last.*moveaxis"):
+        KSRVS().fit(X, [0, 1])
+    assert KSRVS(features="pixels").fit(X, [0, 1]).score(X, [0, 1]) == 1
+
+
+def test_autocast_changes_nothing():
+    X, y = np.random.default_rng(0).random((40, 23, 19), np.float32), np.arange(40) // 2
+    with torch.autocast("cpu"):
+        found = KSRVS().fit(X, y).identify(X[:, ::-1], 0.1)
+    expected = KSRVS().fit(X, y).identify(X[:, ::-1], 0.1)
+    assert found.threshold == expected.threshold
+    np.testing.assert_array_equal(found.ranking.match, expected.ranking.match)

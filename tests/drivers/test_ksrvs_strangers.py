@@ -15,13 +15,14 @@ def people(sizes, seed=0):
 @pytest.mark.parametrize("virtual", ["none", "noise"])
 @pytest.mark.parametrize("neighbours", [5, 60, 500])
 def test_the_threshold_comes_from_leaving_each_person_out(device, virtual, neighbours):
-    X, y = people([1, 2, 3, 4, 5, 6, 7, 30])
+    X, y = people([1, 2, 3, 4] + [5] * 8)
     settings = {"n_neighbors": neighbours, "virtual": virtual, "device": device}
-    left_out = [KSRVS(**settings).fit(X[y != c], y[y != c]).rank(X[y == c]) for c in range(8)]
+    left_out = [KSRVS(**settings).fit(X[y != c], y[y != c]).rank(X[y == c]) for c in range(12)]
     scores = np.sort(np.concatenate([ranking.match for ranking in left_out]))[::-1]
     model = KSRVS(**settings).fit(X, y)
-    for rate, place in [(0.04, 2), (0.1, 5), (0.999, 58)]:
+    for rate, place in [(0.04, 1), (0.1, 3), (0.5, 22), (0.999, 50)]:
         assert model.threshold(rate) == pytest.approx(scores[place - 1])
+    assert model.threshold(0.02) > scores[0]
 
 
 @pytest.mark.parametrize("rate", [0.01, 0.1])
@@ -32,7 +33,22 @@ def test_the_rate_holds_for_new_people(rate):
         found = KSRVS().fit(X[train], y[train]).identify(X, rate)
         assert found.known[train].all() and (found.labels == y)[train].all()
         accepted.append(found.known[~train].mean())
-    assert np.mean(accepted) == pytest.approx(rate, rel=0.3)
+    assert 0.5 * rate < np.mean(accepted) <= rate
+
+
+def test_many_frames_of_one_person_do_not_decide_the_threshold():
+    accepted = []
+    for X, y in (people([1] * 200, seed) for seed in range(20)):
+        frames = X[0] + 0.05 * np.random.default_rng(0).normal(size=(400, 40))
+        model = KSRVS().fit(np.concatenate([X[:30], frames]), np.append(y[:30], [y[0]] * 400))
+        accepted.append(model.identify(X[30:], 0.1).known.mean())
+    assert np.mean(accepted) <= 0.1
+
+
+def test_one_image_under_two_names_is_not_a_sure_match():
+    X, y = people([3] * 30)
+    model = KSRVS().fit(np.concatenate([X, X[:1]]), np.append(y, 99))
+    assert model.rank(X[:1]).match[0] < model.rank(X[1:]).match.min()
 
 
 @pytest.mark.parametrize("sizes", [[1, 1], [200, 200], [1] * 30, [4] * 6, [5] * 19])

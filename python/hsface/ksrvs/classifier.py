@@ -56,7 +56,7 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     classes_, sample_shape_ : the distinct labels, and the shape of one sample.
-    features_, virtual_ : what "auto" chose.
+    n_neighbors_, mu_, features_, virtual_ : the settings, with None and "auto" settled.
     gallery_ : an `hsface_kernels.Gallery` of each training sample, followed by its virtual one.
     """
 
@@ -138,7 +138,7 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def threshold(self, false_accept_rate: float = 0.01) -> float:
-        """The `Ranking.match` that this share of strangers exceeds, judged from the gallery.
+        """The `Ranking.match` that at most this share of strangers exceeds, by the gallery.
 
         Raises ValueError, naming the lowest rate that it supports, if the gallery is too small.
         """
@@ -174,6 +174,7 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         count = self.n_neighbors or min(_NEIGHBOURS[recipe.features], max(recipe.width // 2, 1))
         mu = _MU if self.mu is None else self.mu
         self._match_with(Matcher(self.gallery_, classes, recipe.copies, count, mu))
+        self.n_neighbors_, self.mu_ = count, mu
         self._recipe, self.features_, self.virtual_ = recipe, recipe.features, recipe.virtual
 
     def _match_with(self, matcher: Matcher) -> None:

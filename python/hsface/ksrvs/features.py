@@ -38,6 +38,7 @@ class _Grids(NamedTuple):
     colour: tuple[int, int]
 
 
+@torch.autocast("cpu", enabled=False)
 def gradient_vectors(samples: Tensor) -> Tensor:
     """(n, H, W) or (n, bands, H, W), none above 1 in magnitude -> (n, width), not yet unit."""
     cubes = samples.float().reshape(len(samples), -1, *samples.shape[-2:])
@@ -118,9 +119,12 @@ def _blur(images: Tensor, sigma: float, size: tuple[int, int] | None = None) -> 
 def _apply(images: Tensor, down: Tensor, across: Tensor) -> Tensor:
     """Filter along both axes. One product per sample, so its bits do not depend on the batch."""
     count, (height, width) = len(images), images.shape[-2:]
-    narrow = torch.bmm(images.reshape(count, -1, width), across.T.expand(count, -1, -1))
-    lines = narrow.view(count, -1, height, len(across)).transpose(1, 2).flatten(2)
-    small = torch.bmm(down.expand(count, -1, -1), lines).view(count, len(down), -1, len(across))
+    # BLAS rounds by alignment, so every sample's product must start on a cache line.
+    wide = pad(across, (0, 0, 0, -len(across) % 16))
+    narrow = torch.bmm(images.reshape(count, -1, width), wide.T.expand(count, -1, -1))
+    lines = narrow.view(count, -1, height, len(wide)).transpose(1, 2).flatten(2)
+    small = torch.bmm(down.expand(count, -1, -1), lines).view(count, len(down), -1, len(wide))
+    small = small[..., : len(across)]
     return small.transpose(1, 2).reshape(*images.shape[:-2], len(down), len(across))
 
 

@@ -23,7 +23,7 @@ class Ranking:
 
     labels: NDArray[Any]  # (n, k)
     residuals: NDArray[np.floating]  # (n, k): |z - X_c a_c|^2; NaN for a class with no neighbour
-    match: NDArray[np.float64]  # (n,): 1 - best residual / next best; 1 is certain, 0 a toss-up
+    match: NDArray[np.float64]  # (n,): how far the best class leads; 0 is a toss-up, more is surer
     # (n, N) each: a neighbour's training sample, its class's place in `labels`, its coefficient.
     _support: tuple[NDArray[Any], ...] = field(repr=False)
 
@@ -58,11 +58,19 @@ class Representation(NamedTuple):
         """The winning class; the nearest, if several tie."""
         return self.classes.gather(1, self.residuals.argmin(dim=1, keepdim=True))[:, 0]
 
-    def match(self) -> Tensor:
-        """How far the winner leads. A class with no neighbour would leave the whole probe, 1."""
+    def match(self, distances: Tensor) -> Tensor:
+        """The log of the next class's residual over the winner's, per distance to other classes.
+
+        Far from everybody else, as in a picture from another camera, a lead comes cheaply.
+        """
         winner = self.classes == self.best()[:, None]
-        rival = self.residuals.masked_fill(winner, 1).amin(dim=1).clamp(max=1).double()
-        return (rival - self.residuals.amin(dim=1)) / rival.clamp(min=1e-30)
+        residuals, distances = self.residuals.double().clamp(min=1e-12), distances.double()
+        # A class with no neighbour would leave the whole probe, 1.
+        lead = (residuals.masked_fill(winner, 1).amin(1).clamp(max=1) / residuals.amin(1)).log()
+        nearest = distances.where(~winner, distances[:, -1:]).amin(dim=1)
+        # The floor keeps one image under two names from seeming sure.
+        floor = distances.masked_fill(winner, math.nan).nanmean(dim=1) / 2
+        return lead / nearest.fmax(floor).clamp(min=1e-12)
 
 
 @dataclass(eq=False)
@@ -77,13 +85,16 @@ class Matcher:
 
     def match(self, probes: Tensor, first: int) -> Representation:
         """Represent each probe by its nearest rows. Errors count the probes from `first`."""
+        return self.represent(probes, self._nearest(probes, first)[1])
+
+    def _nearest(self, probes: Tensor, first: int) -> tuple[Tensor, Tensor]:
         distances, near = self.gallery.search(probes, min(self.n_neighbors, len(self.gallery)))
         # Zero is equally far from every unit vector, so only an enrolled zero can name it.
         if len(blank := ((probes.norm(dim=1) == 0) & (distances[:, 0] > 0)).nonzero()):
             raise ValueError(
                 f"sample {first + int(blank[0])} of X is blank: all of its values are 0"
             )
-        return self.represent(probes, near)
+        return distances, near
 
     def represent(self, probes: Tensor, near: Tensor) -> Representation:
         """Represent each probe by the given rows."""
@@ -112,7 +123,8 @@ class Matcher:
 
     def rank(self, probes: Tensor, first: int, count: int | None, labels: NDArray[Any]) -> Ranking:
         """The best `count` candidates, or all, under the classes' labels."""
-        found, count = self.match(probes, first), min(count or len(labels), len(labels))
+        distances, near = self._nearest(probes, first)
+        found, count = self.represent(probes, near), min(count or len(labels), len(labels))
         classes, costs = self.candidates(probes, found, count)
         ordered, places = classes.sort(dim=1)
         at = torch.searchsorted(ordered, found.classes).clamp(max=count - 1)
@@ -123,7 +135,7 @@ class Matcher:
         return Ranking(
             labels[classes.numpy(force=True)],
             residuals.numpy(force=True),
-            found.match().numpy(force=True),
+            found.match(distances).numpy(force=True),
             tuple(part.numpy(force=True) for part in support),
         )
 

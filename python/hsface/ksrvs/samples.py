@@ -15,7 +15,7 @@ from hsface.ksrvs.features import gradient_vectors, mirror_order
 # The paper's virtual sample, on grey levels up to _WHITE.
 _ALPHA, _BETA, _WHITE = 2.0, 0.8, 255.0
 # Smaller images, such as a scene's patches, have no edges to speak of.
-_LEAST_SIDE = 12
+LEAST_SIDE = 12
 # Samples are worked on in pieces that stay in the cache.
 _PIECE_VALUES, _MOST_PER_PIECE = 1 << 18, 64
 
@@ -43,10 +43,13 @@ class Recipe(NamedTuple):
             raise ValueError(
                 f"{setting} needs images, but X holds vectors: reshape it to (n, H, W)"
             )
-        if features == "auto":
-            features = (
-                "gradients" if len(shape) > 1 and min(shape[-2:]) >= _LEAST_SIDE else "pixels"
+        if features != "pixels" and _has_bands_last(shape):
+            raise ValueError(
+                f"samples of shape {shape} seem to have their bands or colours last: pass "
+                "np.moveaxis(X, -1, 1) or, if the bands are first, features='pixels'"
             )
+        if features == "auto":
+            features = "gradients" if len(shape) > 1 and min(shape[-2:]) >= LEAST_SIDE else "pixels"
         if virtual == "auto":
             virtual = "mirror" if features == "gradients" else "none"
         return cls(shape, features, virtual)
@@ -134,6 +137,12 @@ def to_unit_length_(rows: Floats) -> Floats:
     lengths = np.sqrt(np.vecdot(rows, rows))
     rows /= np.where(lengths, lengths, 1)[:, None]
     return rows
+
+
+def _has_bands_last(shape: tuple[int, ...]) -> bool:
+    if len(shape) != 3:
+        return False
+    return shape[2] < LEAST_SIDE <= min(shape[:2]) and 2 * shape[2] <= shape[1]
 
 
 def _pieces(samples: NDArray[Any]) -> Iterator[slice]:

@@ -20,6 +20,8 @@ from hsface.ksrvs.ranking import Matcher, Ranking, batch_size
 _MOST_PER_PERSON = 5
 # A large gallery tries enough images for this many false accepts, and never fewer than the least.
 _EXPECTED, _LEAST_TRIED = 40, 1000
+# The highest scores, whose spread says how far to go beyond them.
+_TAIL = 20
 
 
 class GalleryTooSmall(ValueError):
@@ -48,29 +50,38 @@ class Calibration:
         self._scores: dict[int, Tensor] = {}
 
     def threshold(self, rate: float) -> float:
-        """The match score that a share `rate` of strangers exceeds."""
+        """The match score that at most a share `rate` of strangers exceeds."""
         if not 0 < check_scalar(rate, "false_accept_rate", Real) <= 1:
             raise ValueError(f"false_accept_rate must be above 0 and at most 1, not {rate}")
         if rate == 1:
             return -math.inf
         sizes = self._matcher.classes.bincount() // self._matcher.copies
         _check_support(sizes, rate)
-        tried = min(int(sizes.sum()), max(_LEAST_TRIED, math.ceil(_EXPECTED / rate)))
-        if tried not in self._scores:
-            self._scores[tried] = _as_strangers(self._matcher, tried).sort(descending=True).values
-        # A new stranger beats the j-th highest of n scores with probability j / (n + 1).
-        return float(self._scores[tried][min(_false_accepts(rate, tried), tried) - 1])
+        rows = _trial_rows(self._matcher, max(_LEAST_TRIED, math.ceil(_EXPECTED / rate)))
+        if (tried := len(rows)) not in self._scores:
+            self._scores[tried] = _as_strangers(self._matcher, rows).sort(descending=True).values
+        return _exceeded_by(rate, self._scores[tried])
 
 
-def _false_accepts(rate: float, trials: int) -> int:
-    return math.floor(rate * (trials + 1) + 1e-9)
+def _exceeded_by(rate: float, scores: Tensor) -> float:
+    """A new stranger beats the j-th highest of n scores with probability j / (n + 1).
+
+    One gallery's scores are few and not independent, so j is lowered by about its standard error.
+    """
+    expected = rate * (len(scores) + 1)
+    place = expected / (1 + math.sqrt((1 - rate) / expected))
+    if place >= 1:
+        return float(scores[min(int(place), len(scores)) - 1])
+    # Beyond the highest, scores are taken to thin out exponentially, as those below it do.
+    tail = scores[: 2 + min(len(scores) // 4, _TAIL)]
+    return float(tail[0] - (tail[:-1] - tail[-1]).mean() * math.log(place))
 
 
 def _check_support(sizes: Tensor, rate: float) -> None:
     # Among very few people, leaving one out changes the gallery too much to stand for it.
     people = len(sizes)
     trials = int(sizes.clamp(max=min(_MOST_PER_PERSON, people - 1)).sum())
-    if _false_accepts(rate, trials):
+    if rate * (trials + 1) >= 1 - 1e-9:
         return
     cause = f"the gallery is too small for a false-accept rate of {rate:g}"
     if people == 1:
@@ -86,11 +97,20 @@ def _check_support(sizes: Tensor, rate: float) -> None:
     )
 
 
-def _as_strangers(matcher: Matcher, count: int) -> Tensor:
-    """The match scores of `count` evenly spaced samples, each without its own class."""
+def _trial_rows(matcher: Matcher, most: int) -> Tensor:
+    """The rows of a few samples of each person, so that nobody's many images decide for all."""
+    owners, samples = matcher.classes[:: matcher.copies].sort(stable=True)
+    sizes = owners.bincount()[owners]
+    places = torch.arange(len(owners), device=owners.device) - torch.searchsorted(owners, owners)
+    samples = samples[places * _MOST_PER_PERSON % sizes < _MOST_PER_PERSON]  # evenly spaced
+    count = min(most, len(samples))
+    spaced = torch.arange(count, device=owners.device) * len(samples) // count
+    return samples[spaced] * matcher.copies
+
+
+def _as_strangers(matcher: Matcher, rows: Tensor) -> Tensor:
+    """The match scores of these rows, each without its own class, in any order."""
     classes, total = matcher.classes, len(matcher.classes)
-    samples = torch.arange(count, device=classes.device) * (total // matcher.copies) // count
-    rows = samples * matcher.copies
     own_rows = classes.bincount()[classes[rows]]
     kept = (total - own_rows).clamp(max=matcher.n_neighbors)
     scores = []
@@ -98,8 +118,9 @@ def _as_strangers(matcher: Matcher, count: int) -> Tensor:
         k = min(total, n + int(own_rows[kept == n].max()))
         for some in rows[kept == n].split(min(batch_size(k), 4096)):
             probes = matcher.gallery.take(some)
-            near = matcher.gallery.search(probes, k)[1]
+            distances, near = matcher.gallery.search(probes, k)
             own = classes[near] == classes[some, None]
-            others = near.gather(1, own.byte().argsort(dim=1, stable=True)[:, :n])
-            scores.append(matcher.represent(probes, others).match())
+            others = own.byte().argsort(dim=1, stable=True)[:, :n]
+            found = matcher.represent(probes, near.gather(1, others))
+            scores.append(found.match(distances.gather(1, others)))
     return torch.cat(scores)

@@ -108,6 +108,25 @@ def test_without_a_model_bad_bands_are_dropped(cubes, path):
         gallery.identify(values, 1, wavelengths=nm + 10)
 
 
+@pytest.mark.parametrize("with_model", [False, True])
+def test_counts_and_reflectance_do_not_mix(selectors, cubes, path, tmp_path, with_model):
+    values, names, nm = cubes
+    gallery = FaceGallery(path, selectors[None].model_ if with_model else None)
+    gallery.enroll(values[1:], names[1:], wavelengths=nm)
+    np.save(file := tmp_path / "cube.npy", values[0])
+    options = {"wavelengths": nm, "band_axis": "first"}
+    assert gallery.identify_files(file, 1, **options)[0].source == str(file)
+    with pytest.raises(ValueError, match=r"cube.npy has values of about 0\.\d+, but .*--white"):
+        gallery.enroll_files(file, names[0], white=np.full(17, 255), **options)
+    with pytest.raises(ValueError, match="same units"):
+        gallery.identify(values * 257.0, 1)
+
+
+def test_a_model_refuses_other_units(selectors, cubes):
+    with pytest.raises(ValueError, match="but the model takes about"):
+        recogniser_input(dataset(cubes[0] / 255), selectors[None].model_)
+
+
 def test_a_gallery_finds_its_model_and_refuses_another(selectors, cubes, path, tmp_path):
     values, names, _ = cubes
     own, other = tmp_path / "kept" / "own", tmp_path / "other"

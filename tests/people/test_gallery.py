@@ -5,6 +5,7 @@ import unicodedata
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import hsface_kernels as hk
@@ -46,7 +47,7 @@ def test_a_large_gallery_calibrates_once_after_each_change(gallery, path, faces,
 
     kept = path.with_name(".people.gallery.thresholds")
     whole = kept.read_bytes()
-    for damaged in (whole[:-9], whole.replace(b": 0.", b": 1.")):
+    for damaged in (whole[:-9], whole.replace(b": ", b":-")):
         assert damaged != whole
         kept.write_bytes(damaged)
         assert FaceGallery(path).threshold(0.1) == expected
@@ -151,12 +152,49 @@ def test_an_unusable_image_is_named(gallery, path, faces, value, cause):
 
 @pytest.mark.parametrize(
     ("names", "cause"),
-    [(None, "y must give"), (["Ann"], "1 names, but X has 2"), (["Ann", " "], "1 has no name")],
+    [
+        (None, "y must give"),
+        (["Ann"], "1 names, but X has 2"),
+        (["Ann", " "], "1 has no name"),
+        (["Ann", np.nan], "1 has no name"),
+    ],
 )
 def test_every_sample_needs_a_name(path, faces, names, cause):
     with pytest.raises(ValueError, match=cause):
         FaceGallery(path).enroll(faces[0][:2], names)
     assert not beside(path)
+
+
+@pytest.mark.parametrize(
+    "names", [torch.tensor([7, 8]), np.array([[7], [8]]), np.array([7.0, 8]), [b"7", b"8"]]
+)
+def test_a_name_does_not_depend_on_its_container(path, faces, names):
+    assert list(FaceGallery(path).enroll(faces[0][:2], names).people) == ["7", "8"]
+
+
+@pytest.mark.parametrize("name", ["anna berg", "Anna  Berg"])
+def test_a_name_spelt_anew_does_not_make_a_second_person(path, faces, name):
+    FaceGallery(path).enroll(faces[0][:1], "Anna Berg")
+    with pytest.raises(ValueError, match="from 'Anna Berg' only in case or spaces"):
+        FaceGallery(path).enroll(faces[0][1:2], name)
+
+
+def test_the_rows_of_one_picture_are_not_enrolled_as_samples(path, faces):
+    for picture in (faces[0][0], np.dstack(faces[0][:3])):
+        with pytest.raises(ValueError, match="may be one image or 56 samples"):
+            FaceGallery(path).enroll(picture, "Ann")
+    assert not beside(path)
+
+
+def test_a_picture_of_other_proportions_is_refused(gallery, faces, tmp_path):
+    picture = Image.fromarray(faces[0][3])
+    picture.resize((200, 200)).save(square := tmp_path / "square.png")
+    picture.resize((320, 240)).save(wide := tmp_path / "wide.png")
+    assert gallery.identify_files(square, 1)[0].name == "synthetic-1"
+    with pytest.raises(ValueError, match=r"wide.png has 240 x 320 .* 56 x 46"):
+        gallery.identify_files(wide, 1)
+    with pytest.raises(ValueError, match="or a file read with it has 240 x 320"):
+        gallery.enroll_files([square, wide], "Ann")
 
 
 def test_a_mismatch_names_both_sides(gallery, path, faces, monkeypatch):

@@ -17,6 +17,7 @@ from hsface._large import collect
 from hsface.bands import BandModel
 from hsface.io import Dataset, load_dataset, load_samples
 from hsface.ksrvs import KSRVS
+from hsface.ksrvs.samples import LEAST_SIDE
 from hsface.people import store
 from hsface.people.answers import Answer, answers
 from hsface.people.inputs import Progress, Samples
@@ -112,6 +113,8 @@ class FaceGallery:
         ValueError, and adds nothing, if another person has it, or if any sample is unusable.
         """
         named = _named(X, y, Samples.of(X, wavelengths, sources))
+        if isinstance(y, str) and not isinstance(X, Dataset) and not self.path.exists():
+            _check_is_batch(np.shape(X))
         self._check_place()
         with store.locked(self.path):
             return self._add([named], progress)
@@ -225,13 +228,21 @@ def _named(X: ArrayLike | Dataset, y: Any, samples: Samples) -> Named:
     count = len(samples.values)
     if y is None and not isinstance(X, Dataset):
         raise ValueError("y must give one name, or one name for each sample")
-    names = X.labels if y is None and isinstance(X, Dataset) else y
-    names = [names] * count if isinstance(names, str) else list(names)
-    if len(names) != count:
-        raise ValueError(f"y has {len(names)} names, but X has {count} samples")
-    if "" in (names := list(map(person, names))):
+    given = np.asarray(X.labels if y is None and isinstance(X, Dataset) else y, object)
+    if given.ndim and given.size != count:
+        raise ValueError(f"y has {given.size} names, but X has {count} samples")
+    if "" in (names := list(map(person, np.broadcast_to(given.ravel(), count)))):
         raise ValueError(f"{samples.sources[names.index('')]} has no name to be enrolled under")
     return samples, names
+
+
+def _check_is_batch(shape: tuple[int, ...]) -> None:
+    """The rows of a single picture would pass for samples, and found a gallery of nonsense."""
+    if min(shape[:2]) >= LEAST_SIDE and shape[2:] in ((), (1,), (3,), (4,)):
+        raise ValueError(
+            f"X of shape {shape} may be one image or {shape[0]} samples: pass images as "
+            "(n, H, W) or (n, bands, H, W), or give one name for each sample"
+        )
 
 
 def _read(

@@ -18,6 +18,10 @@ from hsface.people.matching import Bands
 Progress = Callable[[int, int], None]
 
 _USUAL_SIDE = 64
+# More than exposure explains, and less than lies between counts and reflectance.
+_MOST_GAIN = 40
+# Crops of faces differ less in their proportions; portrait and landscape differ more.
+_MOST_STRETCH = 1.5
 
 
 class Samples(NamedTuple):
@@ -26,6 +30,7 @@ class Samples(NamedTuple):
     values: NDArray[Any]
     camera: Camera
     sources: list[str]
+    stored_sizes: tuple[tuple[int, ...], ...] = ()  # before they were resized
 
     @classmethod
     def of(
@@ -48,7 +53,8 @@ class Samples(NamedTuple):
         for path in data.paths:
             seen[path] += 1
             sources.append(os.path.abspath(path) + f"#{seen[path]}" * (totals[path] > 1))
-        return cls._checked(data.images, data.wavelengths, data.good_bands, sources)
+        samples = cls._checked(data.images, data.wavelengths, data.good_bands, sources)
+        return samples._replace(stored_sizes=tuple(data.sizes))
 
     @classmethod
     def _of_array(
@@ -82,7 +88,20 @@ class Samples(NamedTuple):
         if len(self.size) != len(model.standardiser.size):
             kinds = ("images", "spectra") if self.size else ("spectra", "images")
             raise ValueError(f"{self.sources[0]} holds {kinds[0]}, but the model takes {kinds[1]}")
-        return Bands(model.camera, model.bands)
+        level = np.hypot(model.standardiser.mean, model.standardiser.scale).mean()
+        return Bands(model.camera, model.bands, float(level))
+
+    def check_proportions(self, owner: str) -> None:
+        """Raise ValueError if resizing has distorted a face beyond recognition."""
+        for height, width in self.stored_sizes if self.size else ():
+            stretch = height * self.size[1] / (width * self.size[0])
+            if max(stretch, 1 / stretch) > _MOST_STRETCH:
+                others = " or a file read with it" * (len(self.stored_sizes) > 1)
+                raise ValueError(
+                    f"{self.sources[0]}{others} has {height} x {width} pixels (height x width), "
+                    f"too far from the proportions of {owner}, {self.size[0]} x {self.size[1]}: "
+                    "turn it upright, and crop it to the face like the others"
+                )
 
     def pieces(
         self, bands: Bands, owner: str, progress: Progress | None = None
@@ -93,6 +112,7 @@ class Samples(NamedTuple):
         for part in slices(total, self.values.shape[1:]):
             piece = pick(self.values[part])
             _check_usable(piece, self.sources[part])
+            _check_units(piece, bands.level, self.sources[part.start], owner)
             yield piece
             if progress:
                 progress(min(part.stop, total), total)
@@ -105,6 +125,19 @@ def _check_usable(piece: NDArray[Any], sources: list[str]) -> None:
         raise ValueError(f"{sources[bad[0]]} holds NaN or infinity")
     if piece.ndim > 2 and len(bad := np.flatnonzero(lowest == highest)):
         raise ValueError(f"{sources[bad[0]]} is blank: all of its values are {lowest[bad[0]]:g}")
+
+
+def level_of(piece: NDArray[Any]) -> float:
+    """The mean magnitude of the values."""
+    return float(np.abs(piece, dtype=np.result_type(piece, np.float32)).mean())
+
+
+def _check_units(piece: NDArray[Any], level: float | None, source: str, owner: str) -> None:
+    if level and not level / _MOST_GAIN < (found := level_of(piece)) < level * _MOST_GAIN:
+        raise ValueError(
+            f"{source} has values of about {found:.3g}, but {owner} takes about {level:.3g}: "
+            "give the same units, and --white and --dark either every time or never"
+        )
 
 
 def embedded(piece: NDArray[Any], model: BandModel | None) -> NDArray[Any]:
@@ -120,7 +153,7 @@ def recogniser_input(
     """X for `KSRVS`: the model's embeddings or, without one, the samples less their bad bands.
 
     The samples may hold all of the model's bands or just the k chosen ones, in any order. Raises
-    ValueError, naming the file, for other wavelengths, a blank image, NaN or infinity.
+    ValueError, naming the file, for other wavelengths or units, a blank image, NaN or infinity.
     """
     samples = Samples.of(data)
     pieces = samples.pieces(samples.bands_for(model), "the model", progress)

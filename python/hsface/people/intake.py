@@ -1,6 +1,7 @@
 """How a gallery takes samples in: the same bands, size, model and features every time."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from hsface.bands.camera import Camera
 from hsface.ksrvs import FEATURE_VERSION, KSRVS
-from hsface.people.inputs import Progress, Samples, embedded, reading_side
+from hsface.people.inputs import Progress, Samples, embedded, level_of, reading_side
 from hsface.people.matching import Bands
 from hsface.people.models import KnownModel, model_of
 from hsface.people.store import Setup
@@ -50,7 +51,10 @@ class Intake(NamedTuple):
         """For a new gallery, from its first samples."""
         model = wishes.model.model if wishes.model else None
         bands = samples.bands_for(model)
-        example = embedded(next(samples.pieces(bands, "the model"))[:1], model)
+        piece, level = next(samples.pieces(bands, "the model")), bands.level
+        if model is None and len(bands.chosen) > 1:
+            # A power of two, which says nothing of the first people once they are removed.
+            level = 2.0 ** math.frexp(level_of(piece) / math.sqrt(2))[1]
         settings = KSRVS(**wishes.settings).get_params()
         del settings["device"]
         setup = Setup(
@@ -62,9 +66,10 @@ class Intake(NamedTuple):
             good_bands=bands.camera.good.tolist(),
             bands=bands.chosen.tolist(),
             filter_width=bands.camera.filter_width,
+            level=level,
             model=wishes.model.fingerprint if wishes.model else None,
             model_paths=wishes.model.paths_from(path) if wishes.model else [],
-            sample_shape=list(example.shape[1:]),
+            sample_shape=list(embedded(piece[:1], model).shape[1:]),
         )
         return cls(path, setup, wishes.model)
 
@@ -91,7 +96,7 @@ class Intake(NamedTuple):
         """Those that the gallery uses."""
         setup = self.setup
         camera = Camera(np.array(setup.spectrum), np.array(setup.good_bands), setup.filter_width)
-        return Bands(camera, np.array(setup.bands, np.intp))
+        return Bands(camera, np.array(setup.bands, np.intp), setup.level)
 
     def recogniser(self, device: Any) -> KSRVS:
         """One with the gallery's settings, not yet fitted."""
@@ -104,6 +109,7 @@ class Intake(NamedTuple):
                 f"{samples.sources[0]} holds {_kind(samples.size)}, "
                 f"but {self.path} holds {_kind(self.setup.size)}"
             )
+        samples.check_proportions(str(self.path))
         owner = f"the model of {self.path}" if self.model else str(self.path)
         return samples.pieces(self.bands, owner, progress)
 

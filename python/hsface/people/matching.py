@@ -19,6 +19,7 @@ class Bands(NamedTuple):
 
     camera: Camera
     chosen: Integers
+    level: float | None = None  # the usual magnitude of their values, if the units matter
 
     @property
     def spectrum(self) -> Wavelengths | None:

@@ -19,11 +19,21 @@ Array = NDArray[Any]
 
 # Of a vector's length. Two captures of one face differ hundreds of times more.
 _ROUNDING = 1e-4
+_MISSING = ("None", "nan", "<NA>", "NaT")
 
 
 def person(name: object) -> str:
-    """The name in Unicode's composed form, without the spaces around it."""
-    return "" if name is None else unicodedata.normalize("NFC", str(name)).strip()
+    """The name in Unicode's composed form, without the spaces around it; "" for a missing one."""
+    if not isinstance(name, str) and str(name) in _MISSING:
+        return ""
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    text = name.decode() if isinstance(name, bytes) else str(name)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())
 
 
 class Roll:
@@ -32,6 +42,7 @@ class Roll:
     def __init__(self, old: Contents | None, describe: Callable[[Array], Array]) -> None:
         self._old, self._describe = old, describe
         self._by_digest = {entry.digest: entry for entry in (old.entries if old else [])}
+        self._names = {_folded(entry.name): entry.name for entry in self._by_digest.values()}
         self.added: list[Entry] = []
         self.vectors: list[Array] = []  # of those added, in pieces
         self.repeated: list[tuple[Entry, Entry]] = []  # each with the entry that came first
@@ -44,7 +55,7 @@ class Roll:
     def add(self, samples: Array, labels: Iterable[tuple[str, str]]) -> None:
         """Take those that are new. Each has a name and a source.
 
-        Raises ValueError for an image that is here under another name.
+        Raises ValueError for an image that is here under another name, or a name spelt anew.
         """
         digests = [_digest(sample) for sample in samples]
         unseen = [n for n, digest in enumerate(digests) if digest not in self._by_digest]
@@ -67,6 +78,12 @@ class Roll:
         return [(n, self._old.entries[rows[n, 0]]) for n in np.flatnonzero(same).tolist()]
 
     def _admit(self, entry: Entry) -> bool:
+        # Under two names, a person is their own closest rival, and is refused as a stranger.
+        if (usual := self._names.setdefault(_folded(entry.name), entry.name)) != entry.name:
+            raise ValueError(
+                f"the name {entry.name!r} differs from {usual!r} only in case or spaces: "
+                "spell one person's name alike, and give another person a distinct one"
+            )
         first = self._by_digest.setdefault(entry.digest, entry)
         if first is entry:
             self.added.append(entry)
@@ -104,8 +121,8 @@ def _check_enrolled(names: Iterable[str], enrolled: Iterable[str], gallery: Path
     known = set(enrolled)
     if not (unknown := [name for name in names if name not in known]):
         return
-    folded = {name.casefold(): name for name in known}
-    close = difflib.get_close_matches(unknown[0].casefold(), folded, 1)
+    folded = {_folded(name): name for name in known}
+    close = difflib.get_close_matches(_folded(unknown[0]), folded, 1)
     raise ValueError(
         f"{gallery} has nobody named {' or '.join(map(repr, unknown))}, so nobody was removed"
         + (f". Did you mean {folded[close[0]]!r}?" if close else "")

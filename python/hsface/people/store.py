@@ -30,6 +30,7 @@ class Setup:
     good_bands: list[bool]
     bands: list[int]  # those in use
     filter_width: float | None
+    level: float | None  # the usual magnitude of values; None for photographs without a model
     model: str | None  # its fingerprint
     model_paths: list[str]  # where it was last seen: from the gallery's folder, and from the root
     sample_shape: list[int]  # of what KSRVS describes

@@ -38,7 +38,6 @@ class _Grids(NamedTuple):
     colour: tuple[int, int]
 
 
-@torch.autocast("cpu", enabled=False)
 def gradient_vectors(samples: Tensor) -> Tensor:
     """(n, H, W) or (n, bands, H, W), none above 1 in magnitude -> (n, width), not yet unit."""
     cubes = samples.float().reshape(len(samples), -1, *samples.shape[-2:])

@@ -93,7 +93,8 @@ class Recipe(NamedTuple):
         for piece in _pieces(samples):
             rows = pixel_vectors(samples[piece].astype(dtype, copy=False), first + piece.start)
             if not pixels:
-                rows = gradient_vectors(torch.from_numpy(rows).view(-1, *self.shape)).numpy()
+                with torch.autocast("cpu", enabled=False):
+                    rows = gradient_vectors(torch.from_numpy(rows).view(-1, *self.shape)).numpy()
             vectors[piece] = to_unit_length_(rows) if unit else rows
         return vectors
 

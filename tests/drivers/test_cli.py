@@ -59,6 +59,12 @@ def test_help_has_examples_that_parse(hsface, name):
         COMMANDS[name].make_context(name, shlex.split(example))
 
 
+def test_help_names_every_layout(hsface):
+    from hsface.io import LAYOUTS
+
+    assert set(LAYOUTS) <= set(re.findall(r"\w+", hsface("inspect", "--help")[1]))
+
+
 def test_version(hsface):
     from hsface_kernels import __version__
 
@@ -182,7 +188,7 @@ def test_a_file_is_replaced_only_when_asked_and_only_whole(tmp_path):
         raise KeyboardInterrupt
     assert path.read_text() == "another run's" and list(tmp_path.iterdir()) == [path]
     (link := tmp_path / "link").symlink_to(path)
-    outputs.write_text(link, "new", force=True, private=True)
+    outputs.write_report(link, "new", force=True)
     assert path.read_text() == "new" and path.stat().st_mode & 0o777 == 0o600
 
 

@@ -97,6 +97,19 @@ def test_a_manifests_groups_stay_whole(hsface, rng, sessions):
     assert not found["beats_chance"]
 
 
+@pytest.mark.parametrize("groups", [None, 2, 3])
+def test_exact_copies_are_not_tested(hsface, rng, groups):
+    """Noise, saved six times over: only the copies could be named right."""
+    X, y = rng.random((60, 16)).repeat(6, axis=0), np.arange(360) // 60
+    more = {"groups": rng.integers(groups, size=360)} if groups else {}
+    found = selected(hsface, spectra(X, y, **more), "-k", 4)
+    assert "copies were left out: 300" in found["method"] and not found["beats_chance"]
+
+
+def test_the_verdict_says_when_more_bands_would_help(hsface):
+    assert "more may help" in selected(hsface, spectra(*planted()), "-k", 1)["verdict"]
+
+
 def test_a_large_k_tests_only_some_sizes(hsface):
     found = selected(hsface, spectra(*planted(count=60)), "-k", 12, "--require", "400,410")
     assert list(found["chosen"]) == ["2", "3", "4", "6", "8", "12"]

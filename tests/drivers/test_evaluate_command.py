@@ -66,15 +66,45 @@ def test_mistakes_copies_and_skipped_files_are_listed(hsface, folder):
     assert code == 0
     assert "1 wrong of 4 probes" in out and re.search(r"p2 +p1 +1 of 2 +p2/5.png", out)
     assert "Exact copies of other samples: 1" in out and "notes.txt" in err
+    assert "Skipped 1 file" in Path("evaluation.html").read_text()
+    assert "Who was taken for whom by KBSRM" in out
 
 
-def test_faces_are_shown_only_when_asked_and_then_privately(hsface, folder):
+def test_samples_of_different_sessions_have_different_names(hsface, folder):
+    shutil.copy(folder / "p1" / "1.png", folder / "p2" / "5.png")
+    lines = ["path,label"]
+    for file in sorted(folder.glob("*/*.png")):
+        (place := Path("set", file.parent.name, f"day{file.stem}")).mkdir(parents=True)
+        lines += [f"{shutil.copy(file, place / 'face.png')},{file.parent.name}"]
+    Path("set.csv").write_text("\n".join(lines))
+    found = json.loads(hsface("evaluate", "set.csv", *QUICK, "--train", 3, "--json")[1])
+    [pair] = found["curves"][0]["confusions"]
+    assert (pair["probe"], pair["resembled"]) == ("p2/day5/face.png", "p1/day1/face.png")
+
+
+def test_a_baseline_is_not_credited_with_refusing_strangers(hsface, faces):
+    np.savez("set.npz", images=faces[0][:, ::4, ::4], labels=faces[1])
+    for methods, who in [("kbsrm", "it"), ("srmvs,kbsrm", "KBSRM (N 35, mu 0.01)")]:
+        _, out, _ = hsface("evaluate", "set.npz", "--methods", methods, "--first", "--force")
+        assert f"strangers, {who} accepted" in out
+
+
+def test_more_neighbours_than_samples_mean_all_of_them(hsface, faces):
+    np.savez("set.npz", images=faces[0][:, ::8, ::8], labels=faces[1])
+    options = ["--methods", "kbsrm", "--train", "2,3", "--neighbors", f"72,{10**10}", "--json"]
+    wrong = [
+        score["wrong"] for score in json.loads(hsface("evaluate", "set.npz", *options)[1])["scores"]
+    ]
+    assert wrong[:2] == wrong[2:]
+
+
+def test_faces_are_shown_only_when_asked_and_reports_are_private(hsface, folder):
     shutil.copy(folder / "p1" / "1.png", folder / "p2" / "5.png")
     hsface("evaluate", folder, *QUICK, "--train", 3, "--csv", "plain.csv")
     hsface("evaluate", folder, *QUICK, "--train", 3, "--report", "faces.html", "--faces")
     assert "data:image" not in Path("plain.html").read_text()
     assert Path("faces.html").read_text().count("data:image") == 2
-    assert Path("faces.html").stat().st_mode & 0o777 == 0o600
+    assert {page.stat().st_mode & 0o777 for page in Path().glob("*.html")} == {0o600}
 
 
 @pytest.mark.parametrize("name", ["evaluation.csv", "evaluation.html"])
@@ -108,7 +138,8 @@ def test_a_band_model_supplies_embeddings(hsface, tmp_path):
     _, out, _ = hsface("evaluate", tmp_path / "cubes.npz", *QUICK, "--csv", "a.csv")
     assert "14 x 12 pixels in 6 bands" in out
     code, out, _ = hsface("evaluate", tmp_path / "cubes.npz", *QUICK, "--model", "model")
-    assert code == 0 and re.search(r"compared as [\d,]+ values", out) and "trained on these" in out
+    assert code == 0 and re.search(r"compared as [\d,]+ values", out)
+    assert out.index("trained on 4 of these 4 people") < out.index("Method")
 
 
 @pytest.mark.parametrize(
@@ -154,6 +185,7 @@ def test_a_mistake_gets_one_line(hsface, folder, spoil, options, message):
         ["--mu", "nan"],
         ["--methods", "svm"],
         ["--sigma", 1],
+        ["--sigma", "1e200", "--methods", "all"],
         ["--splits", 3, "--first"],
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 from hsface.report.figures import chart
 from hsface.report.page import render
 
-NAMES = ["<b>Zoë<i>", "$x$ and $y", "_李 {{7*7}}", "\"'><img src=x>", "W" * 80, "a\x1b"]
+NAMES = ["<b>Zoë<i>", "$x$ and $y", "_李 {{7*7}}", "\"'><img src=x>", "W" * 120, "a\x1b"]
 DESKTOP, PHONE = 1200, 360
 
 
@@ -76,7 +76,7 @@ def test_select_shows_a_face_when_asked_and_keeps_it_private(hsface, named, open
 @pytest.mark.parametrize("faces", [False, True])
 def test_the_evaluate_report(hsface, named, opened, faces):
     for number, name in enumerate(NAMES[:2], start=5):  # misfiled, so that they are confused
-        for file in list((named / NAMES[2]).glob(f"{number}.*")):
+        for file in list((named / NAMES[4]).glob(f"{number}.*")):
             file.rename(named / name / f"7{file.suffix}")
     options = ["--train", 3, "--first", *["--faces"] * faces]
     code, _, err = hsface("evaluate", named, "--report", "e.html", *options)
@@ -84,6 +84,8 @@ def test_the_evaluate_report(hsface, named, opened, faces):
     page = opened(Path("e.html"))
     assert page.locator("figure").count() and bool(page.locator("img, image").count()) == faces
     assert all(name in page.locator("main").inner_text() for name in NAMES[:2])
+    overflows = "tables => tables.some(table => table.scrollWidth > table.clientWidth)"
+    assert not page.locator(".scroll").evaluate_all(overflows)
 
 
 def test_text_is_escaped_without_a_browser():

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from hsface._estimator import Integers, Mask
 from hsface.bands import block_split, scene_blocks
 from hsface.io import Dataset
+from hsface.ksrvs.protocol import digests, first_per_class
 
 _BLOCKS_ACROSS, _PATCHES_ACROSS = 10, 3
 # With fewer groups than this in the test, the spread between them cannot be estimated.
@@ -37,24 +38,40 @@ class Holdout(NamedTuple):
         )
 
 
+def patch_side(data: Dataset) -> int:
+    """The side of a scene's samples, in pixels."""
+    return int(data.images.shape[-1]) if data.images.ndim > 2 else 1
+
+
 def plan_holdout(data: Dataset, block: int | None) -> Holdout:
     """A scene is divided by blocks, a set with groups by those, and any other at random."""
     if data.positions is not None:
-        return _by_blocks(
-            data.positions, data.images.shape[-1] if data.images.ndim > 2 else 1, block
-        )
+        return _by_blocks(data.positions, patch_side(data), block)
     if block is not None:
         raise ValueError("--block divides a scene with a label map, but these data are no scene")
-    rows = np.arange(len(data.labels))
-    if data.groups is None or len(set(data.groups)) == 1:
-        _check_repeats(data.labels, "")
-        return Holdout(rows, "A third of the samples were held out, at random within each class.")
-    names, units, sizes = np.unique(data.groups, return_inverse=True, return_counts=True)
+    # A held-out copy of a training sample would be named right whatever the bands.
+    rows = np.flatnonzero(first_per_class(zip(data.labels, digests(data.images), strict=True), 1))
+    copies = len(data.labels) - len(rows)
+    groups = np.zeros(len(rows)) if data.groups is None else data.groups[rows]
+    plan = _by_groups(rows, data.labels[rows], groups, ", exact copies aside" * (copies > 0))
+    left_out = f" Exact copies were left out: {copies}." * (copies > 0)
+    return plan._replace(method=plan.method + left_out)
+
+
+def _by_groups(rows: Integers, labels: NDArray[Any], groups: NDArray[Any], aside: str) -> Holdout:
+    names, units, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(names) == 1:
+        _check_repeats(labels, aside)
+        method = (
+            "A third of the samples were held out, at random within each class. Shots of one "
+            "sitting flatter the result, unless they are given as a group."
+        )
+        return Holdout(rows, method)
     if len(names) > 2:
         method = f"About a third of the {len(names)} groups were held out, whole."
-        return Holdout(rows, method, groups=data.groups, units=units)
+        return Holdout(rows, method, groups=groups, units=units)
     test = units == (smaller := int(sizes[1] <= sizes[0]))
-    _check_repeats(data.labels[~test], f" in the group {names[1 - smaller]}")
+    _check_repeats(labels[~test], f" in the group {names[1 - smaller]}{aside}")
     return Holdout(rows, f"Of the two groups, {names[smaller]} was held out.", test, units=units)
 
 

@@ -11,7 +11,8 @@ import typer
 
 READING = "Reading the files"
 _LAYOUTS = (
-    "people, bands, uwa, polyu, yale, manifest, spectra, arrays or scene. Found if not given."
+    "people, sessions, bands, uwa, polyu, yale, manifest, spectra, arrays or scene. "
+    "Found if not given."
 )
 
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]

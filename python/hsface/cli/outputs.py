@@ -42,12 +42,11 @@ def draft_of(path: Path, *, force: bool) -> Iterator[Path]:
         draft.replace(target)
 
 
-def write_text(path: Path, text: str, *, force: bool, private: bool = False) -> None:
-    """Write UTF-8. A `private` file, such as a page with faces, is its owner's alone."""
+def write_report(path: Path, page: str, *, force: bool) -> None:
+    """Write a page for its owner alone: it names people, and may show their spectra or faces."""
     with draft_of(path, force=force) as draft:
-        draft.write_text(text, "utf-8")
-        if private:
-            draft.chmod(0o600)
+        draft.write_text(page, "utf-8")
+        draft.chmod(0o600)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]], *, force: bool) -> None:

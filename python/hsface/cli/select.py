@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from hsface.cli.options import Device, Force, Json, Reader, Seed, reads_files
-from hsface.cli.outputs import check_outputs, draft_of, write_text
+from hsface.cli.outputs import check_outputs, draft_of, write_report
 from hsface.cli.reading import read_set
 
 EXAMPLES = """Examples:
@@ -100,7 +100,7 @@ def select(
     with draft_of(model, force=force) as draft:
         result.model.save(draft)
     page = selection_page(result, found, settings, faces=faces)
-    write_text(report, page, force=force, private=faces)
+    write_report(report, page, force=force)
     (selection.print_json if json else selection.print_text)(result, model, report)
 
 

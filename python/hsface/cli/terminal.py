@@ -9,7 +9,6 @@ from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
 from rich.table import Table
 
 from hsface.report.text import plain
@@ -52,6 +51,8 @@ def share(count: int, total: int) -> str:
 @contextlib.contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on stderr, if that is a terminal. It pulses until it is told (done, total)."""
+    from rich.progress import Progress  # help has no use for it
+
     with Progress(
         console=err, transient=True, redirect_stdout=False, disable=not err.is_terminal
     ) as bars:

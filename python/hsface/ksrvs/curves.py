@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hsface._estimator import Floats, Integers
+from hsface._estimator import Floats, Integers, Mask
 from hsface.ksrvs.classifier import KSRVS
 from hsface.ksrvs.methods import in_chunks
-from hsface.ksrvs.protocol import Mask, Split
+from hsface.ksrvs.protocol import Split
 from hsface.ksrvs.strangers import GalleryTooSmall
 
 ASKED_RATES = (0.01, 0.02, 0.05, 0.1, 0.2)

@@ -1,6 +1,5 @@
 """The paper's experiment on any labelled set: mean errors over splits, and curves."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -13,10 +12,10 @@ from numpy.typing import ArrayLike, NDArray
 from hsface._estimator import Integers, as_labels, number_labels
 from hsface.ksrvs.curves import ClosedSet, OpenSet, closed_set, open_set, spread_of
 from hsface.ksrvs.methods import Method, Trials, sweep
-from hsface.ksrvs.protocol import Protocol, Split, without_overlaps
+from hsface.ksrvs.protocol import Protocol, Split, digests, without_overlaps
 
-# Yale's 11 images give up to 462 combinations.
-_MOST_COMBINATIONS, _FEW_SPLITS = 500, 10
+# Yale's 11 images give up to 462 combinations. Only a set of few samples tries them all.
+_MOST_COMBINATIONS, _MOST_COMBINED, _FEW_SPLITS = 500, 2000, 10
 _STEPS = 1000  # of progress, for each method and each pair of curves
 
 
@@ -112,7 +111,8 @@ def evaluate(
     if splits is not None and splits < 1:
         raise ValueError(f"splits must be at least 1, not {splits}")
     trials, numbers = Trials(samples, classes, seed, device), _numbered(groups, len(classes))
-    plan = _Plan(classes, numbers, positions, patch, splits, first, seed, trials.small)
+    small = trials.small and len(samples) <= _MOST_COMBINED
+    plan = _Plan(classes, numbers, positions, patch, splits, first, seed, small)
     counts = _counts(plan, train)
     methods = methods or sweep(["default", "paper"])
     ranked = {method.name: method for method in reversed(methods) if not method.is_baseline}
@@ -135,7 +135,6 @@ def _checked(samples: NDArray[Any], labels: NDArray[Any], classes: Integers) -> 
         raise ValueError(f"X of shape {samples.shape} needs one label each, not {classes.shape}")
     if len(labels) < 2:
         raise ValueError(f"telling people apart needs two, but found only {labels.tolist()}")
-    seen = set()
     # A fit would count the samples of its own split, which the caller never sees.
     for index, sample in enumerate(samples):
         lowest, highest = sample.min(), sample.max()
@@ -143,8 +142,7 @@ def _checked(samples: NDArray[Any], labels: NDArray[Any], classes: Integers) -> 
             raise ValueError(f"sample {index} of X has NaN or infinity")
         if lowest == highest and (sample.ndim > 1 or not lowest):
             raise ValueError(f"sample {index} of X is blank: all of its values are {lowest:g}")
-        seen.add(hashlib.sha256(sample.tobytes()).digest())
-    if not (copies := len(samples) - len(seen)):
+    if not (copies := len(samples) - len(set(digests(samples)))):
         return []
     return [f"Exact copies of other samples: {copies}. They make the errors look smaller."]
 

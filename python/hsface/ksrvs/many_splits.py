@@ -3,17 +3,19 @@
 The Cholesky factor of some rows' Gram matrix gives them in as many dimensions as there are rows,
 with every inner product kept. Whatever the split, a probe's neighbours are among its few nearest
 rows. So all the splits that test one probe go through `represent` together, on very short vectors.
+A split whose gallery is small goes alone instead, in as many dimensions as it has rows.
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 import hsface_kernels as hk
-from hsface._estimator import Integers
-from hsface.ksrvs.protocol import Mask, Split
+from hsface._estimator import Integers, Mask
+from hsface.ksrvs.protocol import Split
 
 # The jitter lets equal rows be factorised. It adds to mu, which must be far larger.
 _JITTER, LEAST_MU = 1e-11, 1e-5
@@ -30,16 +32,20 @@ class SharedRows:
         self._rows, self._copies = rows, len(rows) // len(classes)
         self._classes = classes.repeat(self._copies)
         self._ranking = hk.nearest(rows[:: self._copies], rows, len(rows))[1].numpy(force=True)
+        # Each row's place in each ranking. NumPy sorts such short integers by radix.
+        self._places = np.empty(self._ranking.shape, np.min_scalar_type(len(rows)))
+        np.put_along_axis(self._places, self._ranking, np.arange(len(rows)), axis=1)
         wide = rows.double()
         self._gram = wide @ wide.T
         self._span = rows
         if len(rows) < rows.shape[1]:
-            self._span = self._shortened(np.arange(len(rows))).to(rows)
+            self._span = self._factor(np.arange(len(rows))).to(rows)
 
     def answers(
         self, splits: Sequence[Split], n_neighbors: int, mu: float, tick: Callable[[float], None]
     ) -> Integers:
         """(splits, n): what a KSRVS fitted to each split calls its probes, and -1 elsewhere."""
+        n_neighbors = min(n_neighbors, len(self._rows))
         holds, tests = map(np.array, zip(*splits, strict=True))
         holds, answers = holds.repeat(self._copies, axis=1), np.full(tests.shape, -1)
         together, apart, depth = self._divided(holds, tests, n_neighbors)
@@ -61,21 +67,35 @@ class SharedRows:
         The smaller a gallery, the further down a probe's ranking its neighbours reach.
         """
         order = np.argsort(-holds.sum(axis=1), kind="stable")
-        depths = 1.5 * count * holds.shape[1] / holds[order].sum(axis=1)
-        saved = tests[order].sum(axis=1).cumsum() * count**2 * (self._span.shape[1] - depths)
+        sizes, probes = holds[order].sum(axis=1), tests[order].sum(axis=1)
+        depths = 1.5 * count * holds.shape[1] / sizes
+        alone = np.minimum(*self._costs(sizes, probes, count))
+        saved = alone.cumsum() - probes.cumsum() * count**2 * depths
         best = int(np.append(0, saved - _FACTOR_COST * tests.shape[1] * depths**2).argmax())
         return order[:best], order[best:], int(depths[best - 1])
 
+    def _costs(self, sizes: Any, probes: Any, count: int) -> tuple[Any, Any]:
+        """What a split costs alone: with a factor of its own, and without."""
+        terms = probes * count**2
+        return terms * sizes + 2 * _FACTOR_COST * sizes**2, terms * self._span.shape[1]
+
     def _one_split(self, probes: Integers, holds: Mask, count: int, mu: float) -> Integers:
-        orders = self._ranking[probes]
-        near = orders[holds[orders]].reshape(len(probes), -1)[:, :count]
-        own = probes * self._copies
-        names, unsure = _best(self._span[own], self._span, near, self._classes, mu)
+        own, held = probes * self._copies, np.flatnonzero(holds)
+        nearest = self._places[probes].take(held, axis=1).argsort(kind="stable")[:, :count]
+        near = held[nearest]
+        if np.less(*self._costs(len(held), len(probes), count)):
+            # What lies outside the gallery's span adds the same to every class's residual.
+            factor = self._factor(held)
+            inside = torch.linalg.solve_triangular(factor, self._products(held, own), upper=False)
+            short = inside.T.to(self._rows), factor.to(self._rows)
+            names, unsure = _best(*short, nearest, self._classes[held], mu)
+        else:
+            names, unsure = _best(self._span[own], self._span, near, self._classes, mu)
         return self._settled(names, unsure, own[unsure], near[unsure], mu)
 
     def _one_probe(self, probe: int, places: Integers, mu: float) -> Integers:
         order, own = self._ranking[probe, : places.max() + 1], probe * self._copies
-        short = self._shortened(np.append(own, order))
+        short = self._factor(np.append(own, order)).to(self._rows)
         copies = short[0].expand(len(places), -1)
         names, unsure = _best(copies, short[1:], places, self._classes[order], mu)
         return self._settled(names, unsure, np.full(unsure.sum(), own), order[places[unsure]], mu)
@@ -87,9 +107,12 @@ class SharedRows:
             names[unsure] = _best(self._rows[probes], self._rows, near, self._classes, mu)[0]
         return names
 
-    def _shortened(self, rows: Integers) -> Tensor:
-        chosen = torch.from_numpy(rows).to(self._gram.device)
-        gram = self._gram.index_select(0, chosen).gather(1, chosen.expand(len(rows), -1))
+    def _products(self, rows: Integers, others: Integers) -> Tensor:
+        down, across = (torch.from_numpy(some).to(self._gram.device) for some in (rows, others))
+        return self._gram.index_select(0, down).gather(1, across.expand(len(rows), -1))
+
+    def _factor(self, rows: Integers) -> Tensor:
+        gram = self._products(rows, rows)
         gram.diagonal().add_(_JITTER)
         factor: Tensor = torch.linalg.cholesky(gram, upper=True).T
         return factor

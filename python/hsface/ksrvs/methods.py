@@ -1,6 +1,5 @@
 """The methods under comparison, their settings, and their answers on many splits."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -11,20 +10,22 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hsface._estimator import Floats, Integers, draw_seed, usable_device
+from hsface._estimator import Floats, Integers, Mask, draw_seed, usable_device
 from hsface.ksrvs import baselines
 from hsface.ksrvs.classifier import KSRVS
 from hsface.ksrvs.many_splits import LEAST_MU, SharedRows
-from hsface.ksrvs.protocol import Mask, Split
+from hsface.ksrvs.protocol import Split
 from hsface.ksrvs.samples import Recipe
 
 # Up to this many samples and values, one float64 copy and all inner products are worth keeping.
-_SMALL_SET, _SMALL_VALUES = 2000, 2**25
+_SMALL_SET, _SMALL_VALUES = 3000, 2**25
 # The baselines hold a few float64 matrices of gallery rows by gallery rows.
 _MOST_BASELINE_ROWS = 8000
 _VALUES_AT_ONCE = 2**24
 # With fewer splits than this, fitting each is quicker than preparing for all.
 _MANY_SPLITS = 30
+# Beyond this factor from 1, a setting would measure rounding or overflow.
+_WIDEST = 1e12
 
 
 class _Kind(NamedTuple):
@@ -78,8 +79,8 @@ def sweep(names: Sequence[str], **values: Sequence[float]) -> list[Method]:
     if not names or any(name not in METHODS for name in names):
         raise ValueError(f"methods must be among {', '.join(METHODS)}, not {list(names)}")
     for setting, given in values.items():
-        if bad := [value for value in given if not 0 < value < math.inf]:
-            raise ValueError(f"{setting} must be positive and finite, not {bad[0]}")
+        if bad := [value for value in given if not 1 / _WIDEST <= value <= _WIDEST]:
+            raise ValueError(f"{setting} must be from {1 / _WIDEST:g} to {_WIDEST:g}, not {bad[0]}")
         if len(given) and not any(setting in METHODS[name].settings for name in names):
             raise ValueError(f"{setting} has no effect on {', '.join(names)}")
     methods = []
@@ -134,8 +135,7 @@ class Trials:
         model = method.classifier(self._seed, self._device).fit(self._samples, self._classes)
         if method.name not in self._shared:
             self._shared = {method.name: SharedRows(model.gallery_.vectors, self._classes)}
-        matcher = model._matcher
-        return self._shared[method.name].answers(splits, matcher.n_neighbors, matcher.mu, tick)
+        return self._shared[method.name].answers(splits, model.n_neighbors_, model.mu_, tick)
 
     def _fitted(self, method: Method, split: Split) -> Integers:
         model = method.classifier(self._seed, self._device)

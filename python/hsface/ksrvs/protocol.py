@@ -1,5 +1,6 @@
 """How a labelled set is divided into gallery and probes."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
@@ -10,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.neighbors import KDTree
 
-from hsface._estimator import Integers
-
-Mask = NDArray[np.bool_]
+from hsface._estimator import Integers, Mask
 
 
 class Split(NamedTuple):
@@ -32,6 +31,11 @@ def first_per_class(labels: Iterable[Hashable], count: int | None = None) -> Mas
         mask[sample] = seen[label] < (totals[label] / 2 if count is None else count)
         seen[label] += 1
     return mask
+
+
+def digests(samples: NDArray[Any]) -> list[bytes]:
+    """A short key for each sample, which only its exact copies share."""
+    return [hashlib.sha256(sample.tobytes()).digest() for sample in samples]
 
 
 class Protocol:

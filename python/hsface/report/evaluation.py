@@ -54,17 +54,29 @@ def answer(evaluation: Evaluation) -> tuple[str, str]:
     )
 
 
-def strangers_text(curves: Curves) -> str:
+def strangers_text(evaluation: Evaluation) -> str:
     """One sentence on refusing strangers, at the supported rate nearest to 5%."""
+    curves = evaluation.curves[0]
     if curves.open is None:
         return "Too few people have probes to hold some out as strangers."
     if not curves.open.calibration:
         return "These galleries are too small to set a threshold for strangers."
     rate = min(curves.open.calibration, key=lambda entry: abs(entry.asked - 0.05))
+    who = "it" if curves.method == evaluation.scores[0].method else curves.method.title
     return (
-        f"Asked to accept {rate.asked:.0%} of strangers, it accepted {accepted_text(rate)}, "
-        f"and named {rate.named:.1%} of the enrolled people's probes correctly."
+        f"With {curves.open.people} people enrolled and a limit of {rate.asked:.0%} on strangers, "
+        f"{who} accepted {accepted_text(rate)} of them, and named {rate.named:.1%} of the enrolled "
+        "people's probes correctly."
     )
+
+
+def confusions_text(curves: Curves, listed: int) -> str:
+    """What a table of the commonest confusions counts."""
+    pairs = len(curves.closed.confusions)
+    return (
+        f"Who was taken for whom by {curves.method.title}, with {curves.train} enrolled, on "
+        f"{counted(curves.splits, 'split')}."
+    ) + f" These are the commonest {listed} of {pairs:,} pairs." * (pairs > listed)
 
 
 def evaluation_report(
@@ -73,9 +85,13 @@ def evaluation_report(
     title: str,
     settings: Mapping[str, object],
     names: Sequence[object],
+    about: Sequence[str] = (),
     faces: NDArray[Any] | None = None,
 ) -> str:
-    """The page. `names` stand for the samples, which are shown only if given as `faces`."""
+    """The page. `about` describes the data.
+
+    `names` stand for the samples, which are shown only if given as `faces`.
+    """
     rows, curves = by_method(evaluation.scores), evaluation.curves
     opened = [entry for entry in curves if entry.open]
     return render(
@@ -83,7 +99,7 @@ def evaluation_report(
         title=title,
         settings=settings,
         answer=answer(evaluation),
-        strangers=strangers_text(curves[0]) if curves else "",
+        strangers=strangers_text(evaluation) if curves else "",
         notes=evaluation.notes,
         rows=rows,
         least=[min(score.error for score in column) for column in zip(*rows, strict=True)],
@@ -95,7 +111,9 @@ def evaluation_report(
         cmc=curves and chart(partial(_draw_cmc, curves), "Cumulative match curves"),
         open_set=opened and chart(partial(_draw_open_set, opened), "Open-set curves"),
         listed=_CONFUSIONS,
+        confusions_text=confusions_text,
         names=names,
+        about=about,
         face=lambda sample: "" if faces is None else picture(faces[sample], str(names[sample])),
     )
 

@@ -84,11 +84,15 @@ class Findings:
                 f"on them. {named}, where guessing names {self.commonest}."
             )
         if ours.low > even.high:
-            return f"{named}, clearly more than evenly spaced bands ({even.share:.1%})."
-        if ours.right > even.right:
-            return f"{named}. Evenly spaced bands named {even.share:.1%}; the intervals overlap."
-        how = "as well" if ours.right == even.right else "better"
-        return f"{named}. Evenly spaced bands did {how} ({even.share:.1%})."
+            named += f", clearly more than evenly spaced bands ({even.share:.1%})."
+        elif ours.right > even.right:
+            named += f". Evenly spaced bands named {even.share:.1%}; the intervals overlap."
+        else:
+            how = "as well" if ours.right == even.right else "better"
+            named += f". Evenly spaced bands did {how} ({even.share:.1%})."
+        if (every := self.all_bands.accuracy).low > ours.high:
+            named += f" All bands together did clearly better ({every.share:.1%}): more may help."
+        return named
 
     @property
     def stability(self) -> str:

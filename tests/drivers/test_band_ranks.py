@@ -16,7 +16,7 @@ from torch import nn
 
 from drivers.planted import PLANTED, planted
 from hsface import BandModel, BandSelector, DeepSSL, study_bands
-from hsface.bands import checkpoint, judge
+from hsface.bands import checkpoint, judge, training
 from hsface.bands.backbones import Backbone
 from hsface.bands.run import Run
 from hsface.bands.team import Team
@@ -31,10 +31,7 @@ def assert_identical(results):
 
 def steps(distributed):
     """Batches of 7 are uneven between 2 or 3 ranks, and one of 2 leaves a rank without a sample."""
-    run, found = (
-        Run(0, torch.device("cpu"), team=Team(distributed)),
-        [],
-    )
+    run, found = Run(0, torch.device("cpu"), team=Team(distributed)), []
     for size, count, penalty in [((), 21, "prox"), ((6, 5), 21, "loss"), ((6, 5), 2, "prox")]:
         run.reseed()
         inputs, codes = torch.randn(count, 4, *size), torch.arange(count) % 3
@@ -53,6 +50,20 @@ def test_ranks_take_the_steps_of_one_process(ranks):
     found = on_ranks(ranks, steps, True)
     assert_identical(found)
     torch.testing.assert_close(found[0], steps(False), rtol=1e-4, atol=1e-5)
+
+
+def exchanges():
+    run, count = Run(0, torch.device("cpu"), team=Team(True)), []
+    task = BandSelector(3)._source(*planted(count=100)).task(run)
+    trainer = task.trainer(np.arange(16), Recipe(), run)
+    for step in trainer.steps(4, ""):
+        trainer.step(step, 0.1)
+        count.append(dist.group.WORLD._get_sequence_number_for_group())
+    return count[-1] - count[-2]
+
+
+def test_a_step_exchanges_twice_for_each_normalisation_and_twice_more():
+    assert on_ranks(2, exchanges) == [2 * 2 + 2] * 2
 
 
 def selection(distributed):
@@ -106,7 +117,7 @@ def test_the_papers_method_matches_one_process():
 
 
 def unlike_ranks():
-    """Rounding differs as between processors, seeds are drawn, and a layer is never used."""
+    """Rounding and bfloat16 differ as between processors, seeds are drawn, a layer is unused."""
     rank, step = dist.get_rank(), torch.optim.Optimizer.zero_grad
 
     def drifting(optimiser):
@@ -116,10 +127,14 @@ def unlike_ranks():
 
     torch.manual_seed(rank)
     np.random.seed(rank)
-    module = nn.Sequential(nn.Conv2d(16, 8, 1), nn.Dropout(0.2), nn.AdaptiveAvgPool2d(1))
+    module = nn.Sequential(nn.Conv2d(16, 8, 2), nn.Dropout(0.2), nn.AdaptiveAvgPool2d(1))
     module[0].spare = nn.Linear(2, 2)
     settings = {"backbone": module, "shortlist": 5, "n_steps": 20, "random_state": None}
-    with mock.patch.object(torch.optim.Optimizer, "zero_grad", drifting):
+    with (
+        mock.patch.object(torch.optim.Optimizer, "zero_grad", drifting),
+        mock.patch.object(training, "has_fast_bfloat16", return_value=rank == 0),
+        mock.patch.object(training, "is_large", return_value=True),
+    ):
         selector = BandSelector(3, distributed=True, **settings).fit(*planted((2, 2), count=100))
     return selector.network_.state_dict(), selector.descent_.norms, selector.support_
 
@@ -162,11 +177,18 @@ def mistakes(file):
         ((X + last, y), "X"),
         ((X[last:], y[last:]), "X"),
         ((X, np.roll(y, last)), "y"),
+        ((X, y + last), "the labels"),
     ]:
         with pytest.raises(ValueError, match=f"{name} must be the same on every rank"):
             selector.fit(*data)
-    with pytest.raises(ValueError, match="n_bands must be the same"):
-        BandSelector(2 + last, distributed=True).fit(X, y)
+    wide, nm = np.tile(X, 70), np.arange(16 * 70.0)
+    nm[500] += last / 2  # where NumPy's text of an array has dots
+    unlike = {"n_bands": 2 + last, "wavelengths": nm, "weights": file if last else None}
+    for name, value in unlike.items():
+        with pytest.raises(ValueError, match=f"{name} must be the same"):
+            BandSelector(distributed=True, **{name: value}).fit(wide, y)
+    with pytest.raises(ValueError, match="rank 1: resamples"):
+        study_bands(selector, X, y, resamples=-last)
     with pytest.raises(ValueError, match="rank 1: X has NaN or infinity"):
         selector.fit(X * (np.nan if last else 1), y)
     with pytest.raises(OSError, match="File exists"):

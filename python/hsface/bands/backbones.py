@@ -36,6 +36,11 @@ class Backbone(NamedTuple):
         return self.kind == "small"
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether the layers are timm's or the user's."""
+        return self.kind not in ("small", "vgg19")
+
+    @property
     def max_side(self) -> int:
         """Larger cubes are averaged down to this, which bounds the cost of a step."""
         return self.side or (32 if self.is_small else 224)

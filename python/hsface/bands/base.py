@@ -94,7 +94,7 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if team.size > 1:
             settings = self.get_params().items()
             shared = {name: repr(value) for name, value in settings if name not in _OWN_SETTINGS}
-            team.check_same(**shared, **source.fingerprints())
+            team.check_same(**shared | source.fingerprints())
         return source
 
     def _check_settings(self) -> None:

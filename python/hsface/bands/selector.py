@@ -74,6 +74,7 @@ class BandSelector(Selector):
     sets_ : the best bands found for each size up to `n_bands`, as {size: band numbers}.
     shortlist_, descent_ : the bands that the penalty kept, and the bands' norms as lambda rose.
     network_ : `model_.network` for `standardiser_(X)` with all bands; the others' weights are zero.
+        With `filter_width`, X must have passed through the filters.
     band_norms_ : the norm of each band's first-layer weights in `network_`.
     """
 

@@ -16,6 +16,7 @@ from hsface.bands.selector import CHOICE_STAGES, BandSelector
 from hsface.bands.shrink import Descent
 from hsface.bands.splits import folds
 from hsface.bands.task import Source
+from hsface.bands.team import Team
 from hsface.bands.trial import Trial, tester
 
 _FOLDS, _RESAMPLE_FOLDS = 3, 5
@@ -53,12 +54,13 @@ def study_bands(
     With `model`, the result also holds a model of the `n_bands` chosen, trained on all samples.
     The selector stays as it is. Its `progress` and `distributed` apply to the whole study.
     """
-    check_scalar(resamples, "resamples", Integral, min_val=0)
     if not isinstance(selector, BandSelector):
         raise TypeError(f"selector must be a BandSelector, not {type(selector).__name__}")
     selector = copy.copy(selector)
+    with Team(selector.distributed).together("study"):
+        check_scalar(resamples, "resamples", Integral, min_val=0)
+        asked = None if sizes is None else list(dict.fromkeys(map(int, sizes)))
     source = selector._source(X, y, groups, selector.filter_width)
-    asked = None if sizes is None else list(dict.fromkeys(map(int, sizes)))
     count = selector.n_bands if asked is None else len(asked)
     # The stages: the choices, reading the test samples, the trials, and the final model.
     run = selector._run((1 + resamples) * CHOICE_STAGES + 1 + (2 * count + 1) + 3 * model)

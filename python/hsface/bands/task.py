@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from hsface._estimator import Integers, Mask
 from hsface._large import pieces, slices
@@ -34,13 +34,16 @@ class Task(NamedTuple):
     camera: Camera
     backbone: Backbone
 
-    def trainer(self, bands: Integers, recipe: Recipe, run: Run) -> Trainer:
-        """A new network for these bands, which must be in rising order."""
+    def trainer(
+        self, bands: Integers, recipe: Recipe, run: Run, network: nn.Sequential | None = None
+    ) -> Trainer:
+        """This network, or a new one, for these bands, which must be in rising order."""
         with run.team.together("build"):
             inputs = some_bands(self.inputs, bands)
-            run.reseed()
-            network = self.backbone.build(tuple(inputs.shape[1:]), len(self.classes))
-        return Trainer(network, inputs, self.codes, recipe, run)
+            if network is None:
+                run.reseed()
+                network = self.backbone.build(tuple(inputs.shape[1:]), len(self.classes))
+        return Trainer(network, inputs, self.codes, recipe, run, self.backbone.is_foreign)
 
     def model(self, trainer: Trainer, bands: Integers) -> BandModel:
         """The trainer's network as a model. It shares the network's weights."""
@@ -121,9 +124,13 @@ class Source(NamedTuple):
         for piece in pieces(self.samples):
             checksum = zlib.crc32(piece[:, self.camera.good].tobytes(), checksum)
         return {
+            "wavelengths": self.camera.wavelengths,
+            "good_bands": self.camera.good,
             "X": (self.samples.shape, checksum),
             "y": self.codes,
+            "the labels": self.classes.tolist(),
             "groups": self.groups,
+            "weights": self.backbone.weights is None,  # it decides the recipe; paths may differ
         }
 
     def _read(self, rows: Integers | None, label: str, run: Run) -> Iterable[NDArray[Any]]:

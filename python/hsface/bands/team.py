@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -60,3 +61,12 @@ class Team:
         if self.size > 1:
             dist.all_reduce(tensor)
         return tensor
+
+    def sum_and_copy_first_(self, summed: Tensor, copied: Tensor) -> Tensor:
+        """The sum of `summed` over the ranks. The same exchange gives `copied` rank 0's values."""
+        if self.size == 1:
+            return summed
+        own = torch.zeros_like(copied) if self.rank else copied
+        both = self.sum_(torch.cat([summed.flatten(), own.flatten()]))
+        copied.copy_(both[summed.numel() :].view(copied.shape))
+        return both[: summed.numel()].view(summed.shape)

@@ -46,8 +46,6 @@ class _FeaturesAndScores(nn.Module):
         super().__init__()
         self.body, self.head = network
         self.autocast = bfloat16
-        # A user's network may have unused weights. Looking for them warns unless there is one.
-        self.unused = nn.Parameter(first_layer(network).weight.new_zeros(1))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.autocast):
@@ -55,25 +53,44 @@ class _FeaturesAndScores(nn.Module):
         return features, self.head(features)
 
 
+def _divided(module: nn.Module, foreign: bool) -> nn.Module:
+    """The module under DistributedDataParallel, with no exchange that a step can do without."""
+    if foreign:  # Looking for unused weights warns unless there is one.
+        module.unused = nn.Parameter(first_layer(module).weight.new_zeros(1))
+    divided = DistributedDataParallel(module, find_unused_parameters=foreign)
+    # Statistics are of the whole batch already. The argument for this was renamed in torch 2.13.
+    divided.broadcast_buffers = False
+    return divided
+
+
 class Trainer:
     """Steps of `GroupLassoAdam` on a network with a `body` and a `head`.
 
     `notes` is saved with checkpoints, so whoever drives the steps keeps their own state there.
     Ranks divide each batch, and take the step that one process would take on the whole of it.
+    A `foreign` network may have weights that a step does not use.
     """
 
     def __init__(
-        self, network: nn.Sequential, inputs: Tensor, codes: Tensor, recipe: Recipe, run: Run
+        self,
+        network: nn.Sequential,
+        inputs: Tensor,
+        codes: Tensor,
+        recipe: Recipe,
+        run: Run,
+        foreign: bool = False,
     ) -> None:
         self.inputs, self.codes = inputs, codes
         self.network, self.recipe, self.run = network.to(run.device), recipe, run
-        self.bfloat16 = inputs.ndim == 4 and is_large(network) and has_fast_bfloat16(run.device)
+        # Ranks must lay their weights out alike, whatever their processors.
+        fast = all(run.team.gather(has_fast_bfloat16(run.device)))
+        self.bfloat16 = inputs.ndim == 4 and is_large(network) and fast
         if self.bfloat16:  # in float32 on a CPU, channels_last is slower
             network.to(memory_format=torch.channels_last)
         self._forward: nn.Module = _FeaturesAndScores(network, self.bfloat16)
         self._statistics: Any = contextlib.nullcontext()
         if run.team.size > 1:
-            self._forward = DistributedDataParallel(self._forward, find_unused_parameters=True)
+            self._forward = _divided(self._forward, foreign)
             self._statistics = WholeBatchNorm(run.team)
         self.weight = first_layer(network).weight
         rest = [weight for weight in network.parameters() if weight is not self.weight]
@@ -129,12 +146,11 @@ class Trainer:
             loss = loss + strength * hk.group_lasso(self.weight)
         torch.autograd.backward(loss)
         self.optimiser.step()
-        # The prox's zeros decide when training ends, so no rank's rounding may differ in them.
-        team.copy_first_([self.weight])
         members = nn.functional.one_hot(codes, len(self.centres)).T.float()
         sizes = self.codes[batch].bincount(minlength=len(self.centres))[:, None].to(device)
-        pull = team.sum_(members @ offsets.detach()) / (1 + sizes)
-        self.centres.add_(pull, alpha=recipe.centre_rate)
+        # The prox's zeros decide when training ends, so no rank's rounding may differ in them.
+        pull = team.sum_and_copy_first_(members @ offsets.detach(), self.weight.detach())
+        self.centres.add_(pull / (1 + sizes), alpha=recipe.centre_rate)
 
     def train(self, steps: int, label: str) -> None:
         """Train without a penalty while the learning rate falls to zero."""

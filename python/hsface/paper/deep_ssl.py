@@ -16,7 +16,6 @@ import hsface_kernels as hk
 from hsface._estimator import Integers, all_or_nothing
 from hsface.bands.base import Selector
 from hsface.bands.first_layer import prune
-from hsface.bands.inputs import some_bands
 from hsface.bands.model import BandModel
 from hsface.bands.progress import Callback
 from hsface.bands.run import Run
@@ -109,8 +108,7 @@ class DeepSSL(Selector):
         trainer = task.trainer(everything, recipe, run)
         steps = self._train(trainer, task.model(trainer, everything))
         bands = varying[self._strongest(self.epoch_norms_[-1, varying])]
-        inputs = some_bands(task.inputs, bands)
-        trainer = Trainer(prune(trainer.network, bands), inputs, task.codes, recipe, run)
+        trainer = task.trainer(bands, recipe, run, prune(trainer.network, bands))
         if np.delete(self.epoch_norms_[-1], bands).any():
             trainer.train(math.ceil(_REFIT_SHARE * steps), f"Training on {len(bands)} bands")
         trainer.network.cpu()

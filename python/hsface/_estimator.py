@@ -31,10 +31,12 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
 
 
 def as_labels(y: Any) -> Any:
-    """NumPy would turn a list of numbers and text into text alone, and merge 1 with "1"."""
-    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
-        return np.fromiter(y, object)
-    return y
+    """NumPy gives a list one type, which would merge 1 with "1", or 2**63 with 2**63 + 1."""
+    if not isinstance(y, list | tuple):
+        return y
+    mixed = len({isinstance(label, str) for label in y}) > 1
+    huge = any(isinstance(label, int | np.integer) and abs(int(label)) > 2**53 for label in y)
+    return np.fromiter(y, object) if mixed or (huge and np.asarray(y).dtype.kind == "f") else y
 
 
 def training_set(

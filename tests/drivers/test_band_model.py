@@ -63,9 +63,26 @@ def test_a_file_that_is_not_a_whole_model_is_refused(task, tmp_path):
         (("gallery", "1"), tensors, "not a model file"),
         (("model", "1"), dict(list(tensors.items())[1:]), "damaged"),
     ]:
-        hk.FileFormat(*kind).write(tmp_path / "other", kept, model=metadata["model"])
+        hk.FileFormat(*kind).write(tmp_path / "other", kept, **metadata)
         with pytest.raises(ValueError, match=message):
             BandModel.open(tmp_path / "other")
+
+
+def test_a_changed_bit_in_the_settings_or_the_weights_is_noticed(task, tmp_path):
+    path = tmp_path / "model"
+    task[0].model_.save(path)
+    whole = path.read_bytes()
+    for place in (whole.index(b"420.0"), len(whole) // 2, len(whole) - 1):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(ValueError, match="damaged"):
+            BandModel.open(path)
+
+
+@pytest.mark.parametrize("labels", [[1, 2**63, 2**63 + 1], [np.int64(1), "1", "é"]])
+def test_labels_stay_apart_in_a_fit_and_in_its_file(labels, tmp_path):
+    X, y = planted(count=60)
+    BandSelector(1, n_steps=1).fit(X, [labels[code % 3] for code in y]).model_.save(tmp_path / "m")
+    assert set(BandModel.open(tmp_path / "m").classes) == set(labels)
 
 
 def test_a_users_module_is_left_alone_and_needed_again_to_open(device, tmp_path):

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import xxhash
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_array
 from torch import Tensor, nn
@@ -90,7 +91,8 @@ class BandModel:
         state = self.network.state_dict(prefix="network.")
         tensors = {name: tensor.clone() for name, tensor in state.items()}
         tensors |= {name: t for name, t in self.embedder._asdict().items() if t is not None}
-        _FILE.write(path, tensors, model=json.dumps(settings, default=str))
+        text = json.dumps(settings, default=_plain)
+        _FILE.write(path, tensors, model=text, checksum=_checksum(text, tensors))
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], backbone: nn.Module | None = None) -> Self:
@@ -99,6 +101,8 @@ class BandModel:
         Raises ValueError for a file that is damaged, not a model, or of a newer format.
         """
         tensors, metadata = _FILE.read(path)
+        if metadata.get("checksum") != _checksum(metadata.get("model", ""), tensors):
+            raise ValueError(f"{path} is damaged: its checksum does not match")
         try:
             settings = json.loads(metadata["model"])
             if (kind := settings["backbone"] or backbone) is None:
@@ -114,8 +118,8 @@ class BandModel:
             standardiser = Standardiser(
                 np.array(settings["mean"]), np.array(settings["scale"]), size
             )
-        except (KeyError, TypeError, RuntimeError, json.JSONDecodeError) as error:
-            raise ValueError(f"{path} is damaged, or for another backbone: {error}") from error
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise ValueError(f"{path} is for another backbone: {error}") from error
         return cls(network.eval(), standardiser, camera, bands, classes, plan, Embedder(**parts))
 
     def _checked(self, X: ArrayLike) -> NDArray[Any]:
@@ -128,3 +132,16 @@ class BandModel:
             )
         check_values(X, samples)
         return samples
+
+
+def _plain(label: Any) -> Any:
+    """A label that JSON has no type for."""
+    return label.item() if isinstance(label, np.generic) else str(label)
+
+
+def _checksum(settings: str, tensors: dict[str, Tensor]) -> str:
+    digest = xxhash.xxh3_64(settings.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+        digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

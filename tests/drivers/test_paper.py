@@ -124,8 +124,8 @@ def test_the_commands(hsface, tmp_path, experiment, shown, rows):
     [
         ({"x": np.ones(3)}, "needs the arrays images and labels"),
         ({"images": np.ones((4, 3, 2, 2)), "labels": [1, 2]}, r"labels \(n,\)"),
-        ({"images": np.ones((2, 5, 5, 3)), "labels": [1, 2], "wavelengths": [1, 2, 3]}, "axis 1"),
-        ({"images": np.ones((2, 3, 2, 2)), "labels": [1, None]}, "plain arrays"),
+        ({"images": np.ones((2, 5, 5, 3)), "labels": [1, 2], "wavelengths": [1, 2, 3]}, "last"),
+        ({"images": np.ones((2, 3, 2, 2)), "labels": [1, None]}, "not numbers or text"),
     ],
 )
 def test_a_bad_archive_is_named(tmp_path, arrays, message):
@@ -150,6 +150,7 @@ def test_a_sweep_survives_a_lambda_that_removes_everything_and_resumes(tmp_path,
     monkeypatch.setattr(DeepSSL, "fit", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         protocol.lambdas([1e12, 0.1])
+    protocol.model.set_params(progress=lambda done, total: None)
     (empty, _), best, _ = protocol.lambdas([1e12, 0.1])
     assert calls == [1e12, 0.1, 0.1] and best == 0.1
     assert empty.accuracy().right == 0 and not len(empty.wavelengths)

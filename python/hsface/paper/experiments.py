@@ -77,7 +77,9 @@ class Protocol:
             if folder is None:
                 results.append(Result(name, *self._train(**changes)))
                 continue
-            settings = (changes, self.model.get_params(), self.wavelengths.tolist())
+            # A callback's text holds its address, which another process would not repeat.
+            own = self.model.get_params() | {"progress": None, "on_epoch": None}
+            settings = (changes, own, self.wavelengths.tolist())
             saved.append(Checkpoint(folder, settings, data))
             if found := saved[-1].load():
                 wavelengths, ranks = np.array(found[1]["wavelengths"]), np.array(found[1]["ranks"])

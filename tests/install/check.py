@@ -105,7 +105,7 @@ def main():
             shutil.rmtree(folder / route)
         if options.beside:
             try_beside(options.beside, wheel, folder / "unpacked")
-    print("\nAll installations work.")
+    print(f"\nThese installations work: {', '.join(options.only or ROUTES)}.")
 
 
 if __name__ == "__main__":

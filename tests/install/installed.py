@@ -1,5 +1,6 @@
 """Checks a new installation from the inside. `check.py` runs it with that environment's Python."""
 
+import ast
 import importlib
 import pkgutil
 import subprocess
@@ -31,3 +32,15 @@ assert "libtorch" not in libraries and "libc10" not in libraries, libraries
 for module in pkgutil.walk_packages(hsface.__path__, "hsface."):
     if not module.name.endswith("__main__"):
         importlib.import_module(module.name)
+
+# So does one that is imported only inside a function. Those of the extras may be missing.
+imported = set()
+for package in (hsface, hsface_kernels):
+    for path in Path(package.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+missing = {name for name in imported if not util.find_spec(name)} - {"cupy", "timm", "triton"}
+assert not missing, f"not declared: {missing}"

@@ -35,6 +35,7 @@ def as_labels(y: Any) -> Any:
     if not isinstance(y, list | tuple):
         return y
     mixed = len({isinstance(label, str) for label in y}) > 1
+    mixed |= any(isinstance(label, tuple) for label in y)  # or they would become columns
     huge = any(isinstance(label, int | np.integer) and abs(int(label)) > 2**53 for label in y)
     return np.fromiter(y, object) if mixed or (huge and np.asarray(y).dtype.kind == "f") else y
 

@@ -247,3 +247,9 @@ def test_a_list_of_numbers_and_text_keeps_its_labels_apart():
 def test_short_vectors_get_fewer_neighbours_than_would_span_them():
     X = np.random.default_rng(0).random((200, 8))
     assert KSRVS().fit(X, np.arange(200)).score(X, np.arange(200)) > 0.95
+
+
+def test_tuples_are_labels():
+    X, y = np.eye(3), [("Ann", 1), ("Ann", 2), ("Bob", 1)]
+    model = KSRVS().fit(X, y)
+    assert model.predict(X).tolist() == y and model.score(X, y) == 1

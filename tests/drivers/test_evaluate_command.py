@@ -41,6 +41,7 @@ def test_the_defaults_write_a_table_and_a_page(hsface, folder, device):
         assert shown in out and shown in page
     parts = ["Error rate:", "Error rates", "Ranking", "Strangers", "Confusions", "Settings"]
     assert re.search(".*".join(parts), page, re.DOTALL) and page.count("<svg") == 4
+    assert max(map(float, re.findall(r">([\d.]+)%</text>", page))) == 100
 
 
 def test_every_method_and_sweep_as_json(hsface, folder):

@@ -18,6 +18,10 @@ from hsface.report.page import versions
 from hsface.report.text import counted
 
 _MOST_SIZES = 6
+_SCOPE = (
+    "Held-out samples had no say in the choice, but their classes were in training: "
+    "the figures do not cover people or classes that are new."
+)
 _OPTIONS = {
     "n_bands": "--bands",
     "band_range": "--range",
@@ -60,7 +64,7 @@ def choose(selector: BandSelector, data: Dataset, resamples: int, block: int | N
         descent=study.descent,
         model=study.model,
         in_nm=data.wavelengths is not None,
-        method=f"{holdout.method} {caveat}",
+        method=f"{holdout.method} {caveat} {_SCOPE}",
     )
 
 

@@ -18,12 +18,12 @@ from hsface.ksrvs.protocol import Split
 from hsface.ksrvs.samples import Recipe
 
 # Up to this many samples and values, one float64 copy and all inner products are worth keeping.
-_SMALL_SET, _SMALL_VALUES = 3000, 2**25
+_SMALL_SET, _SMALL_VALUES = 2500, 2**25
 # The baselines hold a few float64 matrices of gallery rows by gallery rows.
 _MOST_BASELINE_ROWS = 8000
 _VALUES_AT_ONCE = 2**24
-# With fewer splits than this, fitting each is quicker than preparing for all.
-_MANY_SPLITS = 30
+# Preparing for all splits is quicker than fitting each from this many, or one per so many samples.
+_MANY_SPLITS, _SAMPLES_PER_SPLIT = 30, 50
 # Beyond this factor from 1, a setting would measure rounding or overflow.
 _WIDEST = 1e12
 
@@ -117,7 +117,8 @@ class Trials:
     ) -> Iterator[Integers]:
         """The class numbers given to each split's probes. `tick` is told of splits done."""
         kind = METHODS[method.name]
-        share = self.small and len(splits) >= _MANY_SPLITS
+        many = max(_MANY_SPLITS, len(self._samples) // _SAMPLES_PER_SPLIT)
+        share = self.small and len(splits) >= many
         if share and not kind.baseline and (method.settings["mu"] or LEAST_MU) >= LEAST_MU:
             found = self._all_at_once(method, splits, tick)
             yield from (row[split.probes] for row, split in zip(found, splits, strict=True))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import cycle, groupby
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from hsface.report.page import render
 from hsface.report.text import counted
 
 _CONFUSIONS = 10
+_DASHES = ("-", "--", ":")  # so that equal curves do not hide each other
 
 
 def by_method(scores: Sequence[Score]) -> list[list[Score]]:
@@ -119,19 +120,19 @@ def evaluation_report(
 
 
 def _draw_cmc(curves: Sequence[Curves], axes: Axes) -> None:
-    for entry in curves:
+    for entry, dashes in zip(curves, cycle(_DASHES)):
         ranks, label = np.arange(len(entry.closed.cmc)) + 1, METHODS[entry.method.name].title
-        axes.plot(ranks, entry.closed.cmc, marker="o", markersize=3, label=label)
+        axes.plot(ranks, entry.closed.cmc, ls=dashes, marker="o", markersize=3, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _as_shares(axes)
     axes.set(xlabel="Candidates", ylabel="Right person among them")
 
 
 def _draw_open_set(curves: Sequence[Curves], axes: Axes) -> None:
-    for entry in curves:
+    for entry, dashes in zip(curves, cycle(_DASHES)):
         assert entry.open
         label = METHODS[entry.method.name].title
-        [line] = axes.plot(entry.open.false_accepts, entry.open.named, label=label)
+        [line] = axes.plot(entry.open.false_accepts, entry.open.named, ls=dashes, label=label)
         # A log axis has no place for a threshold that accepted nobody.
         points = [(rate.got, rate.named) for rate in entry.open.calibration if rate.got]
         axes.plot(*np.reshape(points, (-1, 2)).T, "o", color=line.get_color(), markersize=5)
@@ -140,4 +141,12 @@ def _draw_open_set(curves: Sequence[Curves], axes: Axes) -> None:
     axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set_xlim(min(axes.get_xlim()[0], 0.09), 1.05)
+    _as_shares(axes)
+
+
+def _as_shares(axes: Axes) -> None:
+    """Around a flat line, Matplotlib would mark shares such as 104%."""
+    low, high = axes.get_ylim()
+    margin = (high - low) / 20
+    axes.set_ylim(max(low, -margin), min(high, 1 + margin))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

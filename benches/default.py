@@ -34,7 +34,7 @@ def errors() -> None:
         models = KSRVS(neighbours, virtual="none", features="pixels"), KSRVS()
         splits = Protocol(y, each).draw(count, 0)
         found = [[1 - m.fit(X[g], y[g]).score(X[p], y[p]) for m in models] for g, p in splits]
-        (plain, ours), spread = 100 * np.mean(found, axis=0), 100 * np.std(found, axis=0)
+        (plain, ours), spread = 100 * np.mean(found, axis=0), 100 * np.std(found, axis=0, ddof=1)
         print(
             f"{name}, P {each}, {len(splits)} splits: pixels {plain:.2f} ± {spread[0]:.2f}, "
             f"default {ours:.2f} ± {spread[1]:.2f}, ratio {ours / plain:.2f}"

@@ -16,6 +16,9 @@ from hsface.bands.checkpoint import Checkpoint
 from hsface.bands.first_layer import first_layer
 from hsface.bands.run import Run
 
+# From this size, a step of the small network is 15-35% quicker with its input channels_last.
+_BANDS_LAST_PIXELS = 100
+
 
 class Recipe(NamedTuple):
     """How a network is trained. Losses are means over a batch."""
@@ -42,12 +45,14 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 class _FeaturesAndScores(nn.Module):
     """The centre loss needs the features, and DistributedDataParallel needs one forward call."""
 
-    def __init__(self, network: nn.Sequential, bfloat16: bool) -> None:
+    def __init__(self, network: nn.Sequential, bfloat16: bool, bands_last: bool) -> None:
         super().__init__()
         self.body, self.head = network
-        self.autocast = bfloat16
+        self.autocast, self.bands_last = bfloat16, bands_last
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        if self.bands_last:
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self.autocast):
             features = self.body(inputs).float()
         return features, self.head(features)
@@ -85,9 +90,11 @@ class Trainer:
         # Ranks must lay their weights out alike, whatever their processors.
         fast = all(run.team.gather(has_fast_bfloat16(run.device)))
         self.bfloat16 = inputs.ndim == 4 and is_large(network) and fast
-        if self.bfloat16:  # in float32 on a CPU, channels_last is slower
+        if self.bfloat16:  # in float32 on a CPU, channels_last slows a large network
             network.to(memory_format=torch.channels_last)
-        self._forward: nn.Module = _FeaturesAndScores(network, self.bfloat16)
+        images = inputs.ndim == 4 and inputs.shape[2] * inputs.shape[3] >= _BANDS_LAST_PIXELS
+        bands_last = images and not foreign and not is_large(network)
+        self._forward: nn.Module = _FeaturesAndScores(network, self.bfloat16, bands_last)
         self._statistics: Any = contextlib.nullcontext()
         if run.team.size > 1:
             self._forward = _divided(self._forward, foreign)

@@ -1,5 +1,7 @@
 """The `hsface` command. Each subcommand imports its work when it runs, so that help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from typing import Annotated, NoReturn
@@ -61,6 +63,9 @@ def main() -> None:
     """Run the command. Bad input exits with 1 and one message, a misused option with 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the encoding
+    # Collecting among torch's and SciPy's modules, as they load and at exit, costs about a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="hsface")
     except SystemExit as stop:

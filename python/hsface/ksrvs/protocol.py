@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.neighbors import KDTree
 
 from hsface._estimator import Integers, Mask
 
@@ -105,6 +104,7 @@ class Protocol:
 
 def without_overlaps(splits: Iterable[Split], positions: Integers, side: int) -> list[Split]:
     """For the square patches of a scene: drop each probe that shares a pixel with the gallery."""
+    from sklearn.neighbors import KDTree  # a tenth of a second that other commands need not pay
 
     def clear(gallery: Mask) -> Any:
         return KDTree(positions[gallery], metric="chebyshev").query(positions)[0][:, 0] >= side

@@ -58,26 +58,34 @@ def strangers() -> None:
         print(f"asked {rate:.0%}: accepted {accepted:.1%} (worst {worst:.0%}), named {named:.1%}")
 
 
+def _timed(call: Callable[..., Any], *arguments: Any) -> str:
+    start = time.perf_counter()
+    call(*arguments)
+    return f"{call.__name__} {time.perf_counter() - start:.3f} s"
+
+
+def sketching() -> None:
+    """The paper's settings, call by call, while the gallery sketches itself."""
+    faces = data.vectors("faces", 10_000, 2576, 1000, "cpu")
+    X, probes = (part.view(-1, 56, 46).numpy() for part in (faces.gallery, faces.queries[0]))
+    model = KSRVS(virtual="noise", features="pixels").fit(X, faces.labels.numpy())
+    print(", ".join(_timed(model.predict, probes) for _ in range(6)))
+
+
 def cost() -> None:
     """Shifted faces of 56 x 46, five to a name. Memory is the whole process's peak, input too."""
-
-    def timed(call: Callable[..., Any], *arguments: Any) -> str:
-        start = time.perf_counter()
-        call(*arguments)
-        return f"{call.__name__} {time.perf_counter() - start:.3f} s"
-
     for count in (500, 5000, 50_000):
         faces = data.vectors("faces", count, 2576, 1000, "cpu")
         X, probes = (part.view(-1, 56, 46).numpy() for part in (faces.gallery, faces.queries[0]))
         model = KSRVS()
-        steps = [timed(model.fit, X, np.arange(count) // 5), timed(model.threshold)]
-        steps += [timed(model.predict, probes[:1]), timed(model.predict, probes)]
-        steps += [timed(model.identify, probes), timed(model.decision_function, probes[:100])]
+        steps = [_timed(model.fit, X, np.arange(count) // 5), _timed(model.threshold)]
+        steps += [_timed(model.predict, probes[:1]), _timed(model.predict, probes)]
+        steps += [_timed(model.identify, probes), _timed(model.decision_function, probes[:100])]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(f"{count} images: {', '.join(steps)}; peak {peak:.2f} GiB")
 
 
 if __name__ == "__main__":
-    for part in (cost, errors, strangers):
+    for part in (cost, sketching, errors, strangers):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -206,13 +206,14 @@ class TestDamage:
                 use(hk.Gallery.open(path, backend.device))
 
     def test_a_search_reads_no_row_that_the_scan_rules_out(self, path, rows):
-        rows[450:] += 10
+        spoilt = rows.clone()
+        rows[1::2] += 10  # throughout, since each thread finds the nearest of its own slice
         hk.Gallery.write(path, [rows])
         with path.open("r+b") as file:
-            file.seek(span(path, "vectors")[450 * 37 * 4])
-            file.write(rows[:450].numpy().tobytes())
+            file.seek(span(path, "vectors")[0])
+            file.write(spoilt.numpy().tobytes())
         gallery = hk.Gallery.open(path)
-        assert_neighbours(gallery.search(rows[:20], 5), rows[:20], rows, 5)
+        assert_neighbours(gallery.search(rows[:40:2], 5), rows[:40:2], rows, 5)
         with pytest.raises(ValueError, match=r"queries .* row 0"):
             gallery.search(rows[:1] / 0, 5)
 

@@ -49,7 +49,7 @@ def own_memory():
 
 
 def cap_memory(cap):
-    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, resource.RLIM_INFINITY))
     with pytest.raises(MemoryError):
         np.empty(cap - own_memory() + (64 << 20), np.uint8)
 
@@ -60,12 +60,13 @@ def write_open_and_search(path):
     if shutil.disk_usage(path.parent).free < 6 * cap:
         sys.exit(NO_ROOM)
     data = Sums(4 * cap)
-    expected = data.nearest(10)
     cap_memory(cap)
     hk.Gallery.write(path, data.pieces())
     gallery = hk.Gallery.open(path)
     assert len(gallery) * data.base[0].nbytes >= 4 * cap
-    np.testing.assert_equal(gallery.search(data.queries, 10), expected)  # torch's needs memory
+    found = gallery.search(data.queries, 10)
+    resource.setrlimit(resource.RLIMIT_DATA, (resource.RLIM_INFINITY,) * 2)  # for the reference
+    np.testing.assert_equal(found, data.nearest(10))
 
 
 def grow_and_shrink(path):

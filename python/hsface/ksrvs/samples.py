@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,8 @@ _ALPHA, _BETA, _WHITE = 2.0, 0.8, 255.0
 # Smaller images, such as a scene's patches, have no edges to speak of.
 LEAST_SIDE = 12
 # Samples are worked on in pieces that stay in the cache.
-_PIECE_VALUES, _MOST_PER_PIECE = 1 << 18, 64
+_PIECE_VALUES, _MOST_PER_PIECE = 1 << 18, 32
+_MOST_THREADS = 8  # more would mostly wait for the interpreter
 
 
 class Recipe(NamedTuple):
@@ -76,13 +78,16 @@ class Recipe(NamedTuple):
         """Unit rows: each described sample, followed by its virtual one."""
         rows = np.empty((len(vectors), self.copies, self.width), vectors.dtype)
         order = self._mirror_order()
-        for piece in _pieces(vectors):
+
+        def fill(piece: slice) -> None:
             rows[piece, 0] = vectors[piece]
             if self.virtual == "noise":
                 rows[piece, 1] = noise_copies(vectors[piece], seed)
             elif self.virtual == "mirror":
                 rows[piece, 1] = vectors[piece].take(order, axis=1)
             to_unit_length_(rows[piece].reshape(-1, len(order)))
+
+        _in_pieces(fill, vectors, torch.get_num_threads())
         return rows.reshape(-1, len(order))
 
     def _vectors(self, samples: NDArray[Any], first: int, unit: bool) -> Floats:
@@ -90,17 +95,19 @@ class Recipe(NamedTuple):
         dtype = np.float64 if wide else np.float32
         pixels = self.features == "pixels"
         vectors = np.empty((len(samples), self.width), dtype if pixels else np.float32)
-        for piece in _pieces(samples):
+
+        def describe(piece: slice) -> None:
             rows = pixel_vectors(samples[piece].astype(dtype, copy=False), first + piece.start)
             if not pixels:
-                with torch.autocast("cpu", enabled=False):
-                    rows = gradient_vectors(torch.from_numpy(rows).view(-1, *self.shape)).numpy()
+                rows = gradient_vectors(rows.reshape(-1, *self.shape))
             vectors[piece] = to_unit_length_(rows) if unit else rows
+
+        _in_pieces(describe, samples, threads=1 if pixels else torch.get_num_threads())
         return vectors
 
     def _mirror_order(self) -> NDArray[np.intp]:
         if self.features == "gradients":
-            return mirror_order(self.shape).numpy()
+            return mirror_order(self.shape)
         return np.arange(math.prod(self.shape)).reshape(self.shape)[..., ::-1].ravel()
 
 
@@ -146,6 +153,9 @@ def _has_bands_last(shape: tuple[int, ...]) -> bool:
     return shape[2] < LEAST_SIDE <= min(shape[:2]) and 2 * shape[2] <= shape[1]
 
 
-def _pieces(samples: NDArray[Any]) -> Iterator[slice]:
+def _in_pieces(work: Callable[[slice], None], samples: NDArray[Any], threads: int) -> None:
+    """Do the work on each piece of the samples. The earliest piece's error is the one raised."""
     step = min(max(1, _PIECE_VALUES // math.prod(samples.shape[1:])), _MOST_PER_PIECE)
-    return (slice(start, start + step) for start in range(0, len(samples), step))
+    pieces = [slice(start, start + step) for start in range(0, len(samples), step)]
+    with ThreadPoolExecutor(min(threads, _MOST_THREADS)) as pool:
+        list((pool.map if min(threads, len(pieces)) > 1 else map)(work, pieces))

@@ -193,7 +193,9 @@ def test_describing_in_pieces_equals_fitting_at_once(faces, make):
 
 @pytest.mark.parametrize("neighbours", [1, 7, 500])
 @pytest.mark.parametrize("count", [3, None])
-def test_candidates_equal_the_reference(device, neighbours, count):
+@pytest.mark.parametrize("searched", [0, 1], ids=["dense", "searched"])
+def test_candidates_equal_the_reference(device, neighbours, count, searched, monkeypatch):
+    monkeypatch.setattr("hsface.ksrvs.ranking._MOST_SEARCHED", searched)
     rng = np.random.default_rng(0)
     X, probes, y = rng.random((120, 30)), rng.random((25, 30)), rng.permutation(120) % 9
     model = KSRVS(neighbours, device=device).fit(X, y + 10)

@@ -15,6 +15,8 @@ import hsface_kernels as hk
 
 # Neighbours of all probes that one search may return.
 _MOST_PAIRS = 1 << 22
+# Searching for a larger share of the rows than this is slower than measuring them all.
+_MOST_SEARCHED = 1 / 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,17 +111,34 @@ class Matcher:
         A class's cost is its residual. One with no neighbour comes after those, by its nearest row.
         """
         classes, costs = _cheapest(found.classes, found.residuals.double(), count)
-        k = known = found.classes.shape[1]
-        typical = math.ceil(count * len(self.classes) / (int(self.classes.max()) + 1))
+        k, total = found.classes.shape[1], int(self.classes.max()) + 1
         while len(short := costs[:, -1].isinf().nonzero()[:, 0]):
-            k = min(max(4 * k, typical), len(self.gallery))
-            for some in short.split(batch_size(k)):
-                distances, near = self.gallery.search(probes[some], k)
+            k = max(4 * k, math.ceil(count * len(self.classes) / total))
+            few = k < _MOST_SEARCHED * len(self.classes)
+            for some in short.split(batch_size(k if few else total)):
+                if few:
+                    distances, near = self.gallery.search(probes[some], k)
+                    others = self.classes[near]
+                else:
+                    distances = self.class_distances(probes[some], total)
+                    others = torch.arange(total, device=some.device).expand_as(distances)
                 residuals = found.residuals[some].double()
-                beyond = residuals.amax(dim=1, keepdim=True).clamp(min=1) + distances[:, known:]
-                every = torch.cat([residuals, beyond], dim=1)
-                classes[some], costs[some] = _cheapest(self.classes[near], every, count)
+                beyond = residuals.amax(dim=1, keepdim=True).clamp(min=1) + distances
+                every = (
+                    torch.cat([found.classes[some], others], 1),
+                    torch.cat([residuals, beyond], 1),
+                )
+                classes[some], costs[some] = _cheapest(*every, count)
         return classes, costs
+
+    def class_distances(self, probes: Tensor, total: int) -> Tensor:
+        """(n, total): the squared distance to each class's nearest row; infinity if it has none."""
+        nearest = probes.new_full((len(probes), total), math.inf, dtype=torch.float64)
+        rows = torch.arange(len(self.classes), device=probes.device)
+        for some in rows.split(batch_size(max(probes.shape))) if len(rows) else ():
+            distances = hk.squared_distance(probes, self.gallery.take(some)).double()
+            nearest.scatter_reduce_(1, self.classes[some].expand_as(distances), distances, "amin")
+        return nearest
 
     def rank(self, probes: Tensor, first: int, count: int | None, labels: NDArray[Any]) -> Ranking:
         """The best `count` candidates, or all, under the classes' labels."""

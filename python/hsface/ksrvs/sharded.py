@@ -39,6 +39,16 @@ class _ShardedMatcher(Matcher):
             parts.append(hk.represent(some, rows, places, self.classes[wanted], self.mu))
         return Representation(near, self.classes[near], *map(torch.cat, zip(*parts, strict=True)))
 
+    def class_distances(self, probes: Tensor, total: int) -> Tensor:
+        """Each rank measures its own rows, and sends one distance for each class."""
+        ranks = self.gallery.ranks
+        with ranks.step("class distances"):
+            classes = self.classes.split(self.gallery.sizes)[ranks.rank]
+            own = Matcher(**vars(self) | {"gallery": self.gallery.shard, "classes": classes})
+            nearest = own.class_distances(probes, total)
+        every: Tensor = ranks.gather(nearest)
+        return every.amin(dim=0)
+
 
 class ShardedKSRVS(KSRVS):
     """`KSRVS` of all the ranks' samples in rank order, which are numbered in that order.

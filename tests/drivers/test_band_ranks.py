@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -32,7 +33,7 @@ def assert_identical(results):
 def steps(distributed):
     """Batches of 7 are uneven between 2 or 3 ranks, and one of 2 leaves a rank without a sample."""
     run, found = Run(0, torch.device("cpu"), team=Team(distributed)), []
-    for size, count, penalty in [((), 21, "prox"), ((6, 5), 21, "loss"), ((6, 5), 2, "prox")]:
+    for size, count, penalty in [((), 21, "prox"), ((10, 11), 21, "loss"), ((6, 5), 2, "prox")]:
         run.reseed()
         inputs, codes = torch.randn(count, 4, *size), torch.arange(count) % 3
         # Adam's usual eps would blow the rounding of a zero gradient up to a whole step.
@@ -40,7 +41,8 @@ def steps(distributed):
         trainer = Trainer(Backbone().build((4, *size), 3), inputs, codes, recipe, run)
         # Normalising two samples is chaotic: any rounding grows tenfold or more with each step.
         for step in trainer.steps(5 if count > 2 else 1, ""):
-            trainer.step(step, 0.1)
+            with warnings.catch_warnings(action="error"):
+                trainer.step(step, 0.1)
         found.append((trainer.network.state_dict(), trainer.centres))
     return found
 

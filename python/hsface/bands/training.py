@@ -151,7 +151,9 @@ class Trainer:
         loss = loss + offsets.square().sum() * (recipe.centre_weight / 2 / share)
         if recipe.penalty == "loss" and strength:
             loss = loss + strength * hk.group_lasso(self.weight)
-        torch.autograd.backward(loss)
+        # channels_last input gives a 1 x 1 filter's gradient other strides, which DDP warns of.
+        with self.weight.register_hook(lambda grad: torch.empty_like(self.weight).copy_(grad)):
+            torch.autograd.backward(loss)
         self.optimiser.step()
         members = nn.functional.one_hot(codes, len(self.centres)).T.float()
         sizes = self.codes[batch].bincount(minlength=len(self.centres))[:, None].to(device)

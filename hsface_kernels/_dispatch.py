@@ -99,7 +99,7 @@ def torch_op(
         recorded = None if backward is None else _with_autograd(name, op, function, backward)
 
         def call(*args: Any) -> Any:
-            if recorded and forward_ad._current_level >= 0:
+            if recorded is not None and forward_ad._current_level >= 0:
                 _refuse_tangents(name, args)
             if needs_dispatcher(args):
                 return op(*[_as_operand(arg) for arg in args])

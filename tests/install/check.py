@@ -81,6 +81,8 @@ def try_beside(python, wheel, folder):
     origin = "import os, hsface_kernels._cpu as m; assert m.__file__.startswith(os.getcwd())"
     run(python, "-c", origin, folder=folder)
     run(python, "-m", "hsface_kernels", folder=folder)
+    traced = "torch.compile(hk.group_norms, fullgraph=True, backend='eager')(torch.eye(2))"
+    run(python, "-c", f"import torch, hsface_kernels as hk; {traced}", folder=folder)
 
 
 def main():

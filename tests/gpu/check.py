@@ -22,6 +22,8 @@ DEADLINE = time.monotonic() + 460
 # The built package must come before the checkout, which lacks the extension.
 ENVIRONMENT = {"PYTHONPATH": f"{LIBRARY}{os.pathsep}{ROOT}", "PYTHONSAFEPATH": "1"}
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--import-mode=append"]
+# The readers' and commands' tests need the readers' libraries, so they are left to `make test`.
+PYTEST += ["--ignore=tests/files", "--ignore-glob=*/test_cli*.py", "--ignore-glob=*command*.py"]
 
 
 class Step(NamedTuple):

@@ -1,7 +1,8 @@
 """Band selection and face recognition on the hsface_kernels ops."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hsface._lazy import on_first_use
 
 if TYPE_CHECKING:
     from hsface.bands import BandModel, BandSelector, study_bands
@@ -36,12 +37,8 @@ _HOMES = {
     "study_bands": "bands",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that the command's help does not wait for torch.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Imported on first use, so that the command's help does not wait for torch.
+__getattr__ = on_first_use(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

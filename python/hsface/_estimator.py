@@ -136,3 +136,13 @@ def number_labels(labels: NDArray[Any], name: str = "y") -> tuple[NDArray[Any], 
         classes = sorted(classes)
     places = {label: place for place, label in enumerate(classes)}
     return np.fromiter(classes, object), np.array([places[label] for label in labels])
+
+
+def group_numbers(groups: ArrayLike | None, count: int) -> Integers | None:
+    """One number per sample, for groups named by values of any type."""
+    if groups is None:
+        return None
+    names: NDArray[Any] = np.asarray(as_labels(groups))
+    if names.shape != (count,):
+        raise ValueError(f"groups must have shape ({count},), one per sample, not {names.shape}")
+    return number_labels(names.astype(object), "groups")[1]

@@ -122,4 +122,5 @@ def test_a_saved_model_knows_its_filters_and_they_pass_over_bad_bands(tmp_path):
     fitted(1, require=[470], good_bands=NM != 480, filter_width=30).model_.save(tmp_path / "model")
     model = BandModel.open(tmp_path / "model")
     assert model.spectrum.tolist() == NM.tolist() and model.bands.tolist() == [7]
-    assert model.responses[0, 8] == 0 and model.responses.sum() == pytest.approx(1)
+    responses = model.camera.responses[model.bands]
+    assert responses[0, 8] == 0 and responses.sum() == pytest.approx(1)

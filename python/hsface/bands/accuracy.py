@@ -6,7 +6,7 @@ import numpy as np
 
 from hsface._estimator import Integers, Mask
 
-_Z = 1.96
+Z_95 = 1.96
 
 
 class Accuracy(NamedTuple):
@@ -33,8 +33,8 @@ class Accuracy(NamedTuple):
             spread = np.bincount(groups, hits - share) / n
             variance = float(spread @ spread) * count / (count - 1)
             n = min(n, share * (1 - share) / variance) if variance else count
-        middle = (n * share + _Z**2 / 2) / (n + _Z**2)
-        reach = _Z * (n * share * (1 - share) + _Z**2 / 4) ** 0.5 / (n + _Z**2)
+        middle = (n * share + Z_95**2 / 2) / (n + Z_95**2)
+        reach = Z_95 * (n * share * (1 - share) + Z_95**2 / 4) ** 0.5 / (n + Z_95**2)
         return cls(int(hits.sum()), len(hits), max(middle - reach, 0.0), min(middle + reach, 1.0))
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ from hsface._estimator import (
     Mask,
     check_values,
     draw_seed,
+    group_numbers,
     labelled_samples,
     new_samples,
     usable_device,
@@ -25,7 +26,6 @@ from hsface.bands.first_layer import first_layer, widen
 from hsface.bands.model import BandModel
 from hsface.bands.progress import Progress
 from hsface.bands.run import Run
-from hsface.bands.splits import group_numbers
 from hsface.bands.task import Source
 from hsface.bands.team import Team
 

@@ -39,6 +39,11 @@ class Camera:
         width = None if filter_width is None else float(filter_width)
         return cls(checked_wavelengths(wavelengths, count), good.astype(bool), width)
 
+    @property
+    def numbered(self) -> bool:
+        """Whether the bands have no wavelengths, so that their numbers stand for them."""
+        return np.array_equal(self.wavelengths, np.arange(len(self.wavelengths)))
+
     @cached_property
     def responses(self) -> NDArray[np.float64] | None:
         """Row b weighs the bands as the filter on b does. None without filters."""

@@ -55,11 +55,6 @@ class BandModel:
         """The full width at half maximum of the filters that training saw through, if any."""
         return self.camera.filter_width
 
-    @property
-    def responses(self) -> NDArray[np.float64] | None:
-        """How each of the k filters weighs the bands of `spectrum`. None without filters."""
-        return None if self.camera.responses is None else self.camera.responses[self.bands]
-
     def embed(self, X: ArrayLike) -> NDArray[np.float32]:
         """One unit vector for each sample of X, which holds the k bands in the model's order."""
         samples = self._checked(X)

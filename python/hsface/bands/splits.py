@@ -1,22 +1,9 @@
 """Dividing samples so that classes are spread out and groups stay together."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from sklearn.model_selection import StratifiedGroupKFold
 
-from hsface._estimator import Integers, Mask, as_labels, number_labels
-
-
-def group_numbers(groups: ArrayLike | None, count: int) -> Integers | None:
-    """One number per sample, for groups named by values of any type."""
-    if groups is None:
-        return None
-    names: NDArray[Any] = np.asarray(as_labels(groups))
-    if names.shape != (count,):
-        raise ValueError(f"groups must have shape ({count},), one per sample, not {names.shape}")
-    return number_labels(names.astype(object), "groups")[1]
+from hsface._estimator import Integers, Mask
 
 
 def folds(codes: Integers, groups: Integers | None, count: int, seed: int) -> Integers:

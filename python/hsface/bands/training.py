@@ -151,8 +151,7 @@ class Trainer:
         loss = loss + offsets.square().sum() * (recipe.centre_weight / 2 / share)
         if recipe.penalty == "loss" and strength:
             loss = loss + strength * hk.group_lasso(self.weight)
-        # channels_last input gives a 1 x 1 filter's gradient other strides, which DDP warns of.
-        with self.weight.register_hook(lambda grad: torch.empty_like(self.weight).copy_(grad)):
+        with self._plain_gradient() if team.size > 1 else contextlib.nullcontext():
             torch.autograd.backward(loss)
         self.optimiser.step()
         members = nn.functional.one_hot(codes, len(self.centres)).T.float()
@@ -165,6 +164,10 @@ class Trainer:
         """Train without a penalty while the learning rate falls to zero."""
         for step in self.steps(steps, label):
             self.step(step, pace=1 - step / steps)
+
+    def _plain_gradient(self) -> Any:
+        """channels_last input gives a 1 x 1 filter's gradient other strides, which DDP warns of."""
+        return self.weight.register_hook(lambda grad: torch.empty_like(self.weight).copy_(grad))
 
     def _batch(self, number: int) -> Tensor:
         """Batches of equal size, so that none is too small for batch normalisation."""

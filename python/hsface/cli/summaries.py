@@ -74,15 +74,14 @@ def of_set(data: Dataset) -> Summary:
 def of_cube(cube: Cube) -> Summary:
     """One file. Its values are those of the good bands, less the pixels to ignore."""
     count, height, width = cube.data.shape
-    low, high, ignored = np.inf, -np.inf, 0
+    low, high, ignored, good = np.inf, -np.inf, 0, cube.good_bands
     for rows in slices(height, (count, width)):
-        good = cube.good_bands
         values, missing = cube.data[:, rows][good], cube.missing(rows)[good]
         ignored += int(missing.sum())
         if (values := values[~missing]).size:
             low, high = min(low, float(values.min())), max(high, float(values.max()))
     plain = count == 1 and cube.wavelengths is None
-    bands, facts = _bands(cube.wavelengths, None if plain else cube.good_bands)
+    bands, facts = _bands(cube.wavelengths, None if plain else good)
     lines = {"Height x width": f"{height} x {width}", **bands, "Type": cube.data.dtype.name}
     lines["Values"] = f"{low:g} to {high:g}" if low <= high else "none was measured"
     if ignored:
@@ -97,11 +96,10 @@ def of_model(path: Path) -> Summary:
     from hsface.bands import BandModel
 
     model = BandModel.open(path)
-    numbered = np.array_equal(model.spectrum, np.arange(len(model.spectrum)))
     facts: dict[str, Any] = {
         "kind": "model",
         "bands": len(model.bands),
-        "wavelengths": None if numbered else model.wavelengths,
+        "wavelengths": None if model.camera.numbered else model.wavelengths,
         "band_numbers": model.bands,
         "filter_width": model.filter_width,
         "size": model.standardiser.size or None,

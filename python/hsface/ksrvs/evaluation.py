@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from hsface._estimator import Integers, as_labels, number_labels
+from hsface._estimator import Integers, as_labels, group_numbers, number_labels
 from hsface.ksrvs.curves import ClosedSet, OpenSet, closed_set, open_set, spread_of
 from hsface.ksrvs.methods import Method, Trials, sweep
 from hsface.ksrvs.protocol import Protocol, Split, digests, without_overlaps
@@ -110,7 +110,7 @@ def evaluate(
     notes = _checked(samples, labels, classes)
     if splits is not None and splits < 1:
         raise ValueError(f"splits must be at least 1, not {splits}")
-    trials, numbers = Trials(samples, classes, seed, device), _numbered(groups, len(classes))
+    trials, numbers = Trials(samples, classes, seed, device), group_numbers(groups, len(classes))
     small = trials.small and len(samples) <= _MOST_COMBINED
     plan = _Plan(classes, numbers, positions, patch, splits, first, seed, small)
     counts = _counts(plan, train)
@@ -145,15 +145,6 @@ def _checked(samples: NDArray[Any], labels: NDArray[Any], classes: Integers) -> 
     if not (copies := len(samples) - len(set(digests(samples)))):
         return []
     return [f"Exact copies of other samples: {copies}. They make the errors look smaller."]
-
-
-def _numbered(groups: ArrayLike | None, count: int) -> Integers | None:
-    if groups is None:
-        return None
-    values = np.asarray(as_labels(groups))
-    if values.shape != (count,):
-        raise ValueError(f"groups must have shape ({count},), one per sample, not {values.shape}")
-    return number_labels(values.astype(object), "groups")[1]
 
 
 def _counts(plan: _Plan, train: Sequence[int] | None) -> list[int]:

@@ -1,7 +1,8 @@
 """A durable gallery of people."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hsface._lazy import on_first_use
 
 if TYPE_CHECKING:
     from hsface.people.answers import Answer
@@ -20,9 +21,5 @@ _HOMES = {
     "summarise": "summary",
 }
 
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, so that `remove` and `inspect` do not wait for scikit-learn.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Imported on first use, so that `remove` and `inspect` do not wait for scikit-learn.
+__getattr__ = on_first_use(__name__, _HOMES)

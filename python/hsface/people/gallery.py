@@ -16,11 +16,12 @@ from hsface._estimator import usable_device
 from hsface._large import collect
 from hsface.bands import BandModel
 from hsface.io import Dataset, load_dataset, load_samples
+from hsface.io.options import Progress
 from hsface.ksrvs import KSRVS
 from hsface.ksrvs.samples import LEAST_SIDE
 from hsface.people import store
 from hsface.people.answers import Answer, answers
-from hsface.people.inputs import Progress, Samples
+from hsface.people.inputs import Samples
 from hsface.people.intake import Intake, Wishes, storable
 from hsface.people.models import KnownModel
 from hsface.people.roll import Roll, person, remove_people

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,9 +13,8 @@ from hsface._large import collect, slices
 from hsface.bands import BandModel
 from hsface.bands.camera import Camera
 from hsface.io import Dataset
+from hsface.io.options import Progress
 from hsface.people.matching import Bands
-
-Progress = Callable[[int, int], None]
 
 _USUAL_SIDE = 64
 # More than exposure explains, and less than lies between counts and reflectance.

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsface.bands.camera import Camera
+from hsface.io.options import Progress
 from hsface.ksrvs import FEATURE_VERSION, KSRVS
-from hsface.people.inputs import Progress, Samples, embedded, level_of, reading_side
+from hsface.people.inputs import Samples, embedded, level_of, reading_side
 from hsface.people.matching import Bands
 from hsface.people.models import KnownModel, model_of
 from hsface.people.store import Setup

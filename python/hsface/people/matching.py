@@ -24,8 +24,7 @@ class Bands(NamedTuple):
     @property
     def spectrum(self) -> Wavelengths | None:
         """All of the camera's wavelengths, or None if its bands are only numbered."""
-        values = self.camera.wavelengths
-        return None if np.array_equal(values, np.arange(len(values))) else values
+        return None if self.camera.numbered else self.camera.wavelengths
 
     @property
     def wavelengths(self) -> Wavelengths | None:

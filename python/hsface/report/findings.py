@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from scipy.special import betainc
 
 from hsface.bands import BandModel, Trial
+from hsface.bands.accuracy import Z_95
 from hsface.bands.shrink import Descent
 from hsface.report.text import counted, short
 
-_Z, _LUCK = 1.96, 0.025
+_LUCK = 0.025
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ class Findings:
         share, low = self.best.accuracy.share, self.best.accuracy.low
         if low <= self.chance_share:
             return False
-        independent = _Z**2 * low * (1 - low) / (share - low) ** 2  # Wilson's equation, for n
+        independent = Z_95**2 * low * (1 - low) / (share - low) ** 2  # Wilson's equation, for n
         right = share * independent
         return bool(betainc(right, independent - right + 1, self.chance_share) < _LUCK)
 

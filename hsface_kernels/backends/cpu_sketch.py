@@ -16,7 +16,7 @@ from hsface_kernels.backends import Packed, cpu
 from hsface_kernels.bounds import Frame
 
 _SHARE, _MOST_COLUMNS, _SAMPLE, _HELD_OUT = 0.125, 512, 1024, 64
-# For the axes, which are held thrice while they are found, and for a batch of queries.
+# For the axes, which are held twice while they are found, and for a batch of queries.
 _MOST_BYTES = 48 << 20
 # Rows that keep more of their spread outside the subspace would nearly all survive the scan.
 _MOST_OUTSIDE = 0.25
@@ -101,37 +101,46 @@ def _subspace(rows: Tensor) -> tuple[Tensor, Tensor] | None:
     width, generator = rows.shape[1], torch.Generator().manual_seed(0)
     most = min(_MOST_COLUMNS, _MOST_BYTES // (8 * width))
     count = 16 * min(round(_SHARE * width / 16), most // 16) - 1
+    step, centre = piece_rows(rows), rows.new_zeros(width, dtype=torch.float64)
+    # One buffer serves every piece: new ones can leave a hundred megabytes of holes in the heap.
+    taken, buffer = rows.new_empty(step, width), centre.new_empty(step, width)
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
 
     def centred(chosen: Tensor) -> Iterator[Tensor]:
-        for some in chosen.split(piece_rows(rows)):
-            yield rows[some].double().nan_to_num_(0, 0, 0).sub_(centre)
+        for some in chosen.split(step):
+            piece = torch.index_select(rows, 0, some, out=taken[: len(some)])
+            yield buffer[: len(some)].copy_(piece).nan_to_num_(0, 0, 0).sub_(centre)
+
+    def mixed(weights: Tensor) -> Tensor:
+        """Each column is a weighted sum of the sample's rows."""
+        sums = centre.new_zeros(width, weights.shape[1])
+        for piece, its_weights in zip(centred(sample), weights.split(step), strict=True):
+            sums.addmm_(piece.T, its_weights)
+        return sums
+
+    def along(axes: Tensor, chosen: Tensor) -> Tensor:
+        return torch.cat([piece @ axes for piece in centred(chosen)])
 
     order = torch.randperm(len(rows), generator=generator, device="cpu")[: _HELD_OUT + _SAMPLE]
     held, sample = order.tensor_split([_HELD_OUT])
-    centre = rows.new_zeros(width, dtype=torch.float64)
-    centre = torch.stack([piece.sum(dim=0) for piece in centred(order)]).sum(dim=0) / len(order)
-    axes, span = centre.new_zeros(width, count), centre.new_zeros(width, count)
-    for piece in centred(sample):
-        axes.addmm_(piece.T, normal(len(piece), count))
-    for piece in centred(sample):
-        span.addmm_(piece.T, piece @ axes)
+    centre += mixed(centre.new_ones(len(sample), 1))[:, 0] / len(sample)
+    axes = torch.linalg.qr(mixed(along(mixed(normal(len(sample), count)), sample))).Q
     # A random turn within the subspace evens out the coordinates, as int8 needs.
-    torch.mm(torch.linalg.qr(span).Q, torch.linalg.qr(normal(count, count)).Q, out=axes)
-    spread = sum(float(piece.square().sum()) for piece in centred(held))
-    inside = sum(float((piece @ axes).square().sum()) for piece in centred(held))
+    # They are stored axis by axis, which makes the products a tenth quicker.
+    axes = (torch.linalg.qr(normal(count, count)).Q @ axes.T).T
+    spread = sum(float(piece.square_().sum()) for piece in centred(held))
+    inside = float(along(axes, held).square().sum())
     suits = 1e-12 < spread < 1e24 and inside >= (1 - _MOST_OUTSIDE) * spread
-    del span
-    # Stored axis by axis, which makes the products a tenth quicker.
-    return (centre, axes.T.contiguous().T) if suits else None
+    return (centre, axes) if suits else None
 
 
 def _sketches(vectors: Tensor, centre: Tensor, axes: Tensor) -> Tensor:
     result, step = vectors.new_empty(len(vectors), axes.shape[1] + 1), 3 * piece_rows(vectors)
+    buffer = centre.new_empty(min(step, len(vectors)), len(centre))
     for piece, out in zip(vectors.split(step), result.split(step), strict=True):
-        centred = piece.to(centre.dtype, copy=True).sub_(centre)
+        centred = buffer[: len(piece)].copy_(piece).sub_(centre)
         inside = centred @ axes
         whole = centred.norm(dim=1).square() * (1 + _MARGIN)
         out[:, :-1], out[:, -1] = inside, (whole - inside.norm(dim=1).square()).sqrt()

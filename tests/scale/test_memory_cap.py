@@ -92,7 +92,8 @@ def sketch_wide_rows():
     torch.set_num_threads(1)
     torch.manual_seed(0)
     rows = torch.randn(1100, 4) @ torch.randn(4, 1 << 15)
-    cap_memory(own_memory() + (256 << 20))
+    # Two copies of the axes and the pieces fit. A third copy, or holes in the heap, do not.
+    cap_memory(own_memory() + (160 << 20))
     assert Sketch.of(rows).search(rows[:3], rows, None, 1)[1].tolist() == [[0], [1], [2]]
 
 

@@ -39,7 +39,7 @@ def read_cube(
 
 
 def existing(path: PathLike) -> Path:
-    found = Path(path).expanduser()
+    found = (path if isinstance(path, Path) else Path(path)).expanduser()
     if not (found.is_file() or found.is_dir()):
         raise FileNotFoundError(f"there is no file or folder {found}")
     return found

@@ -1,5 +1,6 @@
 """Wavelengths in nm, from a file's numbers, from names or from an option."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -13,13 +14,14 @@ from hsface.io.limits import MAX_BANDS
 from hsface.io.text import NUMBER, Row, Table, check_width, decimal_mark, number
 
 Wavelengths = NDArray[np.float64]
-_UNITS = {
-    r"nm|nanomet\w+": 1.0,
-    r"[uµμ]m|micromet\w+|microns?": 1e3,
-    r"mm|millimet\w+": 1e6,
-    r"m|met(er|re)s?": 1e9,
-    r"angstroms?": 0.1,
-}
+_UNITS = (
+    (re.compile(r"\b(nm|nanomet\w+)\b"), 1.0),
+    (re.compile(r"\b([uµμ]m|micromet\w+|microns?)\b"), 1e3),
+    (re.compile(r"\b(mm|millimet\w+)\b"), 1e6),
+    (re.compile(r"\b(m|met(er|re)s?)\b"), 1e9),
+    (re.compile(r"\bangstroms?\b"), 0.1),
+)
+_WAVENUMBER = re.compile(r"wavenumber|cm\^?-1|1/cm")
 AXIS = re.compile(
     r"(wave[ _]?(lengths?|numbers?)?|lambda|λ|wl|wvl|[nuµμ]m|(?P<band>bands?)"
     r"|wellenl(ä|ae)nge|longueur d.onde|longitud de onda|lunghezza d.onda)(?![a-z\d])\D*(-1.?)?",
@@ -36,17 +38,18 @@ def to_nm(values: ArrayLike, units: str = "") -> tuple[Wavelengths | None, tuple
     array, units = np.asarray(values, np.float64).ravel(), units.lower()
     if "index" in units:
         return None, ()
-    scale = next((nm for word, nm in _UNITS.items() if re.search(rf"\b({word})\b", units)), None)
+    scale = next((nm for word, nm in _UNITS if word.search(units)), None)
+    low, high = float(array.min()), float(array.max())
     notes: tuple[str, ...] = ()
-    if scale and not (array.max() * scale >= 100 and array.min() * scale < 1e5):
+    if scale and not (high * scale >= 100 and low * scale < 1e5):
         scale, notes = None, ("The stated units do not fit the wavelengths, and were ignored.",)
-    if scale is None and array.min() < 100 and (array == array.round()).all():
+    if scale is None and low < 100 and (array == array.round()).all():
         return None, ("Bands are numbered, and have no wavelengths.",)
-    if not (np.isfinite(array) & (array > 0)).all():
+    if not 0 < low <= high < math.inf:
         raise ValueError("wavelengths must be positive numbers")
-    if re.search(r"wavenumber|cm\^?-1|1/cm", units):
+    if _WAVENUMBER.search(units):
         return 1e7 / array, ()
-    if scale is None and array.max() < 100:
+    if scale is None and high < 100:
         return (array * 1e3).round(4), (*notes, "Wavelengths below 100 were taken as micrometres.")
     return (array if scale in (None, 1) else (array * scale).round(4)), notes
 

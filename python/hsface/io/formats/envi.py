@@ -22,6 +22,7 @@ RAW_SUFFIXES = (
 )  # fmt: skip
 _TIFF_SUFFIXES = ("", ".tif", ".tiff")
 _ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
+_AFTER_BRACE = re.compile(r"\}[ \t]*[;#].*")
 Header = dict[str, Any]
 
 
@@ -29,7 +30,7 @@ def header_beside(raw: Path) -> Path | None:
     """`x.raw.hdr` or `x.hdr`, for `x.raw`."""
     names = [raw.name + ".hdr", raw.stem + ".hdr"]
     # Every TIFF of a large folder comes by here, so it is not listed for them.
-    found = _named(raw.parent, names, search=raw.suffix.lower() in RAW_SUFFIXES[1:])
+    found = _beside(raw, names, search=raw.suffix.lower() in RAW_SUFFIXES[1:])
     return found[0] if found else None
 
 
@@ -38,7 +39,7 @@ def files_beside(
 ) -> list[Path]:
     """The files that the header may describe."""
     stem = header.name[:-4]
-    return _named(header.parent, [stem + suffix for suffix in suffixes])
+    return _beside(header, [stem + suffix for suffix in suffixes])
 
 
 def describes_tiff(path: Path) -> bool:
@@ -77,7 +78,7 @@ def _parse(path: Path) -> Header:
     lines = [line for line in map(str.strip, lines) if line and line[0] not in ";#"]
     if not lines or not lines[0].startswith("envi"):
         raise ValueError("it is not an ENVI header, whose first line is ENVI")
-    text = re.sub(r"\}[ \t]*[;#].*", "}", "\n".join(["ENVI", *lines[1:], ""]))
+    text = _AFTER_BRACE.sub("}", "\n".join(["ENVI", *lines[1:], ""]))
     text = text.replace("µ", "u").replace("μ", "u").replace("\xa0", " ")
     # The library opens the header itself, in the locale's encoding, so it gets a plain copy.
     copy = os.memfd_create("header")  # which it closes
@@ -149,18 +150,18 @@ def _data_file(header: Path, suffixes: tuple[str, ...]) -> Path | None:
     return files[0] if files else None
 
 
-def _named(folder: Path, names: list[str], search: bool = True) -> list[Path]:
+def _beside(file: Path, names: list[str], search: bool = True) -> list[Path]:
     """The files with these names in any letter case, as on the camera's own computer."""
-    start = f"{folder}{os.sep}"
+    start = str(file).removesuffix(file.name)
     found = [name for name in names if os.access(start + name, os.F_OK)]
-    if files := [folder / name for name in found if os.path.isfile(start + name)]:
+    if files := [file.with_name(name) for name in found if os.path.isfile(start + name)]:
         return files
     if search:
-        others = sorted(os.listdir(folder))
+        others = sorted(os.listdir(file.parent))
     else:
         others = [name[:-3] + suffix for name in names for suffix in ("HDR", "Hdr")]
     found = [other for name in map(str.lower, names) for other in others if other.lower() == name]
-    return [folder / name for name in found if os.path.isfile(start + name)]
+    return [file.with_name(name) for name in found if os.path.isfile(start + name)]
 
 
 def _integer(header: Header, key: str, default: int | None = None) -> int:

@@ -71,6 +71,8 @@ HEADERS = {
     "Windows-1252": lambda text: text.encode("cp1252"),
     "empty lines": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
     "tabs": lambda text: text.replace(" = ", "\t=\t").encode(),
+    "words after a brace": lambda text: text.replace("}", "} by the camera").encode(),
+    "brace on the next line": lambda text: text.replace("= {", "=\n{").encode(),
     "last comma": lambda text: text.replace("0.65}", "0.65,\n}").encode(),
 }
 
@@ -395,3 +397,44 @@ def test_wavelengths_in_imagej_labels_and_gdal_imagery(tmp_path):
 def test_an_array_of_few_bands_is_no_photograph(tmp_path, bands):
     tifffile.imwrite(tmp_path / "a.tif", LAST[..., :bands], photometric="rgb")
     assert_array_equal(read_cube(tmp_path / "a.tif").data, CUBE[:bands])
+
+
+@pytest.mark.parametrize(
+    "channels",
+    [
+        {"EmissionWavelength": NM.tolist()},
+        {"EmissionWavelength": (NM / 1000).tolist(), "EmissionWavelengthUnit": ["µm"] * 5},
+        {"EmissionWavelength": (NM * 10).tolist(), "EmissionWavelengthUnit": ["Å"] * 5},
+        {"EmissionWavelength": NM.tolist(), "ExcitationWavelength": (NM - 50).tolist()},
+        {"EmissionWavelength": [700] * 5, "ExcitationWavelength": NM.tolist()},
+        {"Name": [f"{nm:g} nm" for nm in NM]},
+    ],
+)
+def test_wavelengths_of_ome_channels(tmp_path, channels):
+    tifffile.imwrite(tmp_path / "a.ome.tif", CUBE, metadata={"axes": "CYX", "Channel": channels})
+    cube = read_cube(tmp_path / "a.ome.tif")
+    assert_array_equal(cube.data, CUBE)
+    assert_array_equal(cube.wavelengths, NM)
+
+
+@pytest.mark.parametrize(
+    "metadata", [{"axes": "CYX"}, {"axes": "ZYX", "Channel": {"EmissionWavelength": 500}}]
+)
+def test_an_ome_stack_without_a_wavelength_for_each_page_has_none(tmp_path, metadata):
+    tifffile.imwrite(tmp_path / "a.ome.tif", CUBE, metadata=metadata)
+    cube = read_cube(tmp_path / "a.ome.tif")
+    assert_array_equal(cube.data, CUBE)
+    assert cube.wavelengths is None
+
+
+@pytest.mark.parametrize("saved", [{"metadata": None}, {"imagej": True}, {"ome": True}])
+@pytest.mark.parametrize("option", [{"band_axis": "last"}, {"wavelengths": NM}])
+def test_the_options_find_bands_that_were_saved_last_as_pages(tmp_path, saved, option):
+    tifffile.imwrite(tmp_path / "a.tif", LAST, **saved)
+    assert_array_equal(read_cube(tmp_path / "a.tif", **option).data, CUBE)
+
+
+def test_band_numbers_and_settings_do_not_hide_the_wavelengths(tmp_path):
+    np.savez(tmp_path / "a.npz", x=CUBE, bands=np.arange(5), wavelengths=NM)
+    assert_array_equal(read_cube(tmp_path / "a.npz").wavelengths, NM)
+    assert read_cube(mat_5(tmp_path / "a.mat", x=LAST, **{"lambda": 0.1})).wavelengths is None

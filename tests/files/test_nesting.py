@@ -137,3 +137,8 @@ def test_many_bands_are_not_guessed_from_an_oblong_shape(tmp_path):
     np.save(tmp_path / "crop.npy", np.zeros((200, 145, 83), np.uint8))
     with pytest.raises(ValueError, match="may be first or last"):
         read_cube(tmp_path / "crop.npy")
+
+
+def test_a_name_in_two_spellings_is_not_two_people(tmp_path):
+    with pytest.raises(ValueError, match="'ann' and 'Ann' differ only in case"):
+        load_dataset(write(tmp_path, "test/ann/1", "train/Ann/1"))

@@ -275,3 +275,58 @@ def test_a_folder_copied_from_windows_in_capitals(cubes):
 def test_a_wrong_option_is_named(cubes, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         load_dataset(cubes, **options)
+
+
+@pytest.mark.parametrize("suffix", [".hdr", ".npy", ".tif"])
+@pytest.mark.parametrize("array", [NM, CUBE[0] > 9])
+def test_numbers_beside_cubes_are_no_samples(tmp_path, suffix, array):
+    (folder := tmp_path / "ann").mkdir()
+    {".hdr": envi, ".npy": np.save, ".tif": tiff}[suffix](folder / f"1{suffix}", CUBE)
+    np.save(folder / "extra.npy", array)
+    data = load_dataset(tmp_path)
+    assert_array_equal(data.images, [CUBE])
+    assert data.skipped == (folder / "extra.npy",)
+
+
+def test_a_tiff_is_a_preview_only_if_it_is_no_cube(tmp_path):
+    preview = picture(tmp_path / "ann" / "1_grey.tif")
+    tiff(tmp_path / "ann" / "1.tif")
+    envi(tmp_path / "bob" / "1.hdr", file_type="TIFF").with_suffix(".raw").unlink()
+    tiff(tmp_path / "bob" / "1.tif")
+    data = load_dataset(tmp_path)
+    assert_array_equal(data.images, [CUBE] * 2)
+    assert data.skipped == (preview,)
+
+
+def test_tiffs_that_are_given_without_their_headers_are_read(tmp_path):
+    paths = (tiff(tmp_path / "a.tif"), tiff(tmp_path / "b.tiff"))
+    for path in paths:
+        envi(path.with_suffix(".hdr"), file_type="TIFF", wavelength=NM)
+    data = load_samples(paths)
+    assert_array_equal(data.images, [CUBE] * 2)
+    assert_array_equal(data.wavelengths, NM)
+
+
+def test_a_list_of_paths_may_have_spaces(tmp_path):
+    paths = (picture(tmp_path / "1.png"), picture(tmp_path / "Ann on Monday.png"))
+    (tmp_path / "a.csv").write_text("path\n1.png\nAnn on Monday.png\n")
+    assert load_samples(tmp_path / "a.csv").paths == paths
+
+
+def test_a_label_map_has_no_class_where_it_is_transparent_and_holds_no_text(tmp_path):
+    pixels = np.full((12, 9, 4), (255, 255, 255, 0), np.uint8)
+    pixels[2, 3] = (255, 0, 0, 255)
+    scene = envi(tmp_path / "a.hdr")
+    data = load_dataset(scene, label_map=picture(tmp_path / "map.png", pixels))
+    assert data.positions.tolist() == [[2, 3]]
+    with pytest.raises(ValueError, match="label map needs whole numbers"):
+        load_dataset(scene, label_map=np.full((12, 9), "skin"))
+
+
+def test_labels_that_do_not_settle_the_samples_are_explained(tmp_path):
+    np.savez(tmp_path / "a.npz", images=CUBE, labels=np.eye(5))
+    with pytest.raises(ValueError, match="labels is 5 x 5"):
+        load_dataset(tmp_path / "a.npz")
+    data = load_dataset(mat_5(tmp_path / "a.mat", images=CUBE[..., :5], labels=np.arange(5)))
+    assert_array_equal(data.images[1], CUBE[..., 1])
+    assert "last axis" in data.notes[0]

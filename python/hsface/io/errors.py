@@ -36,5 +36,9 @@ class _Named(ValueError):
     """Names its file already."""
 
 
+def listed(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+
+
 def sides(shape: tuple[int, ...]) -> str:
     return " x ".join(map(str, shape))

@@ -69,31 +69,57 @@ def list_entries(folder: Path, some: Iterable[Path | os.DirEntry[str]]) -> Listi
 
 def samples_in(listing: Listing) -> list[Path]:
     """The cubes of a folder or, if it has none, its images. The rest joins `listing.skipped`."""
-    cubes, images = list(listing.cubes), listing.images
-    if images and cubes and not any(map(_is_cube, cubes)):
-        listing.skipped |= dict.fromkeys(cubes, "no cube, but numbers beside photographs")
-        cubes = []
+    cubes, images = listing.cubes, listing.images
     tiffs = [path for path in images if path.name.lower().endswith(tiff.SUFFIXES)]
-    if cubes or len(tiffs) < len(images):
-        cubes += [path for path in tiffs if not envi.header_beside(path) and _is_cube(path)]
+    # Files of one kind and size are not opened twice to be told apart.
+    if (cubes or tiffs) and not _alike(cubes + images):
+        cubes, images = _told_apart(listing, tiffs)
     stems = {path.stem.lower() for path in cubes}
     for path in cubes or tiffs:
         match = _REFERENCE.fullmatch(stem := path.stem.lower())
         # Ms White's own files are no references.
         named = match and not (match[1] and match[1] in listing.folder.name.lower())
-        if named and (cubes or _is_cube(path)):
+        if named and (cubes or is_cube(path)):
             listing.skipped[path] = "named as a white or dark reference, and not applied unasked"
         elif stem.startswith("reflectance_") and stem.removeprefix("reflectance_") in stems:
             listing.skipped[path] = "a processed copy of the scan beside it"
     if cubes:
         previews = sorted(set(images).difference(cubes))
         listing.skipped |= dict.fromkeys(previews, PREVIEW)
-        cubes.sort(key=lambda path: numeric_key(path.name))
     return [path for path in cubes or images if not (listing.skipped and path in listing.skipped)]
 
 
+def _told_apart(listing: Listing, tiffs: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The cubes and the images, by what the arrays and TIFFs hold."""
+    flat = {
+        path: "no cube, but numbers beside the samples"
+        for path in listing.cubes
+        if not is_cube(path)
+    }
+    if not listing.images and len(flat) == len(listing.cubes):
+        return listing.cubes, []
+    listing.skipped |= flat
+    cubes, described = {path for path in listing.cubes if path not in flat}, set()
+    for path in tiffs:
+        header = envi.header_beside(path)
+        if header and header in cubes:
+            if envi.describes_tiff(header):
+                described.add(path)  # read through its header
+        elif is_cube(path):
+            cubes.add(path)
+    images = [path for path in listing.images if path not in described]
+    return sorted(cubes, key=lambda path: (numeric_key(path.name), path.name)), images
+
+
+def _alike(paths: list[Path]) -> bool:
+    if len({path.suffix for path in paths}) > 1:
+        return False
+    sizes = [path.stat().st_size for path in paths if path.exists()]
+    return max(sizes, default=0) <= 1.5 * min(sizes, default=0)
+
+
 def holds_cubes(listing: Listing) -> bool:
-    return any(map(_is_cube, listing.cubes + listing.images))
+    return any(map(is_cube, listing.cubes + listing.images))
 
 
 @cache
@@ -107,7 +133,7 @@ def numeric_key(name: str) -> Any:
     return _natural()(name)
 
 
-def _is_cube(path: Path) -> bool:
+def is_cube(path: Path) -> bool:
     suffix = path.suffix.lower()
     with Reading(path):
         if suffix in variables.SUFFIXES:

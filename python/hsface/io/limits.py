@@ -24,6 +24,11 @@ def check_cube(shape: tuple[int, ...]) -> None:
         )
 
 
+def check_complete(needed: int, size: int) -> None:
+    if size < needed:
+        raise ValueError(f"it is cut off: it describes {needed:,} bytes, but has {size:,}")
+
+
 def allowed_bytes(stored: int) -> int:
     return max(ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * stored)
 

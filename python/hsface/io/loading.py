@@ -11,7 +11,7 @@ from hsface.io.files import list_folder
 from hsface.io.formats import envi, variables
 from hsface.io.layouts import folders
 from hsface.io.layouts.archive import holds_a_set, read_archive
-from hsface.io.layouts.manifest import manifest_header, read_manifest
+from hsface.io.layouts.manifest import lists_people, manifest_header, read_manifest
 from hsface.io.layouts.samples import Found, read_samples
 from hsface.io.layouts.scene import read_scene
 from hsface.io.layouts.spectra import read_spectra, spectra_header
@@ -173,6 +173,12 @@ class _Loader:
             if not sure and (header := manifest_header(table)):
                 found = read_manifest(path, table, header)
             elif spectra:
+                if not self.layout and spectra.axis is not None and lists_people(spectra.row):
+                    raise ValueError(
+                        "it lists a file for each band, but a manifest has one row for each cube: "
+                        "list folders of bands, or give the layout option `manifest` if each file "
+                        "is a sample"
+                    )
                 return self._finished(read_spectra(table, spectra), "spectra", path, self.reader)
             else:
                 raise ValueError(

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hsface.io.bands import read_bands
+from hsface.io.bands import Bands, bands_in, read_bands
 from hsface.io.cube import Cube
-from hsface.io.errors import Reading
-from hsface.io.files import Listing, list_folder, samples_in
+from hsface.io.errors import Reading, listed
 from hsface.io.formats import arrays, envi, photograph, tiff, variables
 from hsface.io.layouts.spectra import read_spectra, spectra_header
 from hsface.io.limits import allowed_bytes, check_cube, check_expansion
@@ -65,10 +64,13 @@ class Reader:
         ]
         self._decoded, self._sources, self._stored = 0, list[Path](), 0
 
-    def read(self, source: Path | Listing) -> Cube:
-        with Reading(source.folder if isinstance(source, Listing) else source):
-            cube = _read_file(source, self.hints)
-            self._count(source, cube.data.nbytes)
+    def read(self, source: Path | Bands) -> Cube:
+        with Reading(source.folder if isinstance(source, Bands) else source):
+            if isinstance(source, Bands):
+                cube, files = read_bands(source, _read_band), source.files
+            else:
+                cube, files = _read_file(source, self.hints), [source]
+            self._count(files, cube.data.nbytes)
             return self.finish(cube)
 
     def finish(self, cube: Cube) -> Cube:
@@ -88,10 +90,10 @@ class Reader:
             )
         return cube
 
-    def _count(self, source: Path | Listing, decoded: int) -> None:
+    def _count(self, files: list[Path], decoded: int) -> None:
         """Many small files may together expand no further than one of their total size."""
         self._decoded += decoded
-        self._sources += source.images if isinstance(source, Listing) else [source]
+        self._sources += files
         while self._sources and self._decoded > allowed_bytes(self._stored):
             self._stored += _stored_bytes(self._sources.pop())
         check_expansion((self._decoded,), 1, self._stored, "the set's first")
@@ -109,7 +111,7 @@ class Reader:
 
 def _stored_bytes(path: Path) -> int:
     if path.is_dir():
-        return sum(image.stat().st_size for image in list_folder(path).images)
+        return sum(map(_stored_bytes, bands_in(path).files))
     files = envi.files_beside(path) if path.suffix.lower() == ".hdr" else [path]
     return sum(file.stat().st_size for file in files)
 
@@ -127,20 +129,15 @@ def _read_reference(path: Path, hints: Hints) -> Cube:
         return _read_file(path, hints)
 
 
-def _read_file(source: Path | Listing, hints: Hints) -> Cube:
-    if isinstance(source, Listing):
-        return read_bands(source, _read_band)
+def _read_file(source: Path, hints: Hints) -> Cube:
     suffix = source.suffix.lower()
     if suffix in photograph.SUFFIXES:
         return photograph.read_photograph(source)
     if source.is_dir():
-        listing = list_folder(source)
-        if listing.cubes:
-            first = (samples_in(listing) or listing.cubes)[0]
-            raise ValueError(f"it is a folder of cubes, not bands: give one, {first.name}")
-        if listing.folders and len(listing.images) < 2:
-            raise ValueError("it holds other folders, not one image for each band")
-        return read_bands(listing, _read_band)
+        cube = read_bands(bands := bands_in(source), _read_band)
+        if strays := [path.name for path in bands.strays]:
+            cube.notes += (f"Not named as the bands are, and left out: {listed(strays)}.",)
+        return cube
     if suffix == ".hdr":
         return envi.read_envi(source, hints)
     if suffix in variables.SUFFIXES:

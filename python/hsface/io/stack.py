@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hsface.io.cube import Cube, fill_missing_
 from hsface.io.dataset import Dataset
-from hsface.io.errors import sides
+from hsface.io.errors import listed, sides
 from hsface.io.options import Progress, Sizing
 from hsface.io.storage import allocate
 from hsface.io.wavelengths import Wavelengths, same
@@ -118,9 +118,7 @@ class _Pile:
 
 
 def _listed(wavelengths: Wavelengths | None) -> str:
-    if wavelengths is None:
-        return "none"
-    return ", ".join(f"{nm:g}" for nm in wavelengths[:40]) + ", ..." * (len(wavelengths) > 40)
+    return "none" if wavelengths is None else listed([f"{nm:g}" for nm in wavelengths], 40)
 
 
 def _resize(cube: NDArray[np.float32], target: NDArray[np.float32]) -> None:

@@ -19,7 +19,7 @@ _UNITS = (
     (re.compile(r"\b([uµμ]m|micromet\w+|microns?)\b"), 1e3),
     (re.compile(r"\b(mm|millimet\w+)\b"), 1e6),
     (re.compile(r"\b(m|met(er|re)s?)\b"), 1e9),
-    (re.compile(r"\bangstroms?\b"), 0.1),
+    (re.compile(r"\b(angstroms?|å)\b"), 0.1),
 )
 _WAVENUMBER = re.compile(r"wavenumber|cm\^?-1|1/cm")
 AXIS = re.compile(
@@ -27,7 +27,11 @@ AXIS = re.compile(
     r"|wellenl(ä|ae)nge|longueur d.onde|longitud de onda|lunghezza d.onda)(?![a-z\d])\D*(-1.?)?",
     re.IGNORECASE,
 )
-_IN_NAME = re.compile(r"(\d+(?:[.,]\d+)?)[ _]?(nm|nanomet[a-z]+|[uµμ]m|micromet[a-z]+)(?![a-z])")
+# In lower case. Nanometres have three digits or more, so shot1.450nm is not 1.45 nm.
+IN_NAME = re.compile(
+    r"(?<!\d)(?<!\d,)(?:(?P<nm>\d{3,}(?:[.,]\d+)?)[ _]?(?:nm|nanomet[a-z]+)"
+    r"|(?P<um>\d+(?:[.,]\d+)?)[ _]?(?:[uµμ]m|micromet[a-z]+))(?![a-z])"
+)
 
 
 def to_nm(values: ArrayLike, units: str = "") -> tuple[Wavelengths | None, tuple[str, ...]]:
@@ -58,9 +62,11 @@ def from_names(names: Sequence[str]) -> Wavelengths | None:
     """The wavelengths in names such as `face_450nm`, if each has its own."""
     found = []
     for name in names:
-        if not (match := _IN_NAME.search(name.lower())):
+        if not (match := IN_NAME.search(name.lower())):
             return None
-        found.append(float(match[1].replace(",", ".")) * (1 if match[2][0] == "n" else 1e3))
+        found.append(
+            float((match["nm"] or match["um"]).replace(",", ".")) * (1 if match["nm"] else 1e3)
+        )
     return np.round(found, 4) if found and len(set(found)) == len(found) else None
 
 

@@ -84,15 +84,15 @@ def stored_wavelengths(
 
 
 def wavelength_variable(variables: Variables, images: str = "") -> str | None:
-    """Of several, the one in the same struct as `images`."""
-    struct = images.rpartition(".")[0]
-    for name in sorted(with_axes(variables, 1), key=lambda n: n.rpartition(".")[0] != struct):
-        shape, short = variables[name].shape, short_name(name)
-        # A lone number named `bands` is their count.
+    """Of several, the one in the same struct as `images`, and with the plainest name."""
+    struct, ranks = images.rpartition(".")[0], {}
+    for name in with_axes(variables, 1):
+        shape, vague = variables[name].shape, short_name(name) in ("bands", "lambda")
+        # A lone number named `bands` is their count, and one named `lambda` a setting.
         if (
-            _WAVELENGTHS.fullmatch(short)
+            _WAVELENGTHS.fullmatch(short_name(name))
             and is_vector(shape)
-            and math.prod(shape) > (short == "bands")
+            and math.prod(shape) > vague
         ):
-            return name
-    return None
+            ranks[name] = (name.rpartition(".")[0] != struct, vague)
+    return min(ranks, key=ranks.__getitem__, default=None)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsface.io.cube import Cube
+from hsface.io.errors import Reading
 from hsface.io.formats.tiff import read_tiff
 from hsface.io.limits import MAX_HEADER_BYTES, MAX_HEADER_LINES, check_cube
 from hsface.io.options import Hints
@@ -22,7 +23,8 @@ RAW_SUFFIXES = (
 )  # fmt: skip
 _TIFF_SUFFIXES = ("", ".tif", ".tiff")
 _ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
-_AFTER_BRACE = re.compile(r"\}[ \t]*[;#].*")
+# The library reads on to the next line that ends in }, and so would swallow the keys between.
+_AFTER_BRACE = re.compile(r"\}([ \t]*[;#].*|[^{}\n]+$)", re.MULTILINE)
 Header = dict[str, Any]
 
 
@@ -34,6 +36,11 @@ def header_beside(raw: Path) -> Path | None:
     return found[0] if found else None
 
 
+def header_or_self(file: Path) -> Path:
+    """The one name of a cube that may be given by its header or by its raw file."""
+    return (header_beside(file) if file.suffix.lower() in RAW_SUFFIXES else None) or file
+
+
 def files_beside(
     header: Path, suffixes: tuple[str, ...] = RAW_SUFFIXES + _TIFF_SUFFIXES[1:]
 ) -> list[Path]:
@@ -43,7 +50,8 @@ def files_beside(
 
 
 def describes_tiff(path: Path) -> bool:
-    return bool(_parse(path).get("file type") == "tiff")
+    with Reading(path):
+        return bool(_parse(path).get("file type") == "tiff")
 
 
 def read_envi(path: Path, hints: Hints, raw: Path | None = None) -> Cube:
@@ -79,7 +87,7 @@ def _parse(path: Path) -> Header:
     if not lines or not lines[0].startswith("envi"):
         raise ValueError("it is not an ENVI header, whose first line is ENVI")
     text = _AFTER_BRACE.sub("}", "\n".join(["ENVI", *lines[1:], ""]))
-    text = text.replace("µ", "u").replace("μ", "u").replace("\xa0", " ")
+    text = text.replace("=\n{", "= {").replace("µ", "u").replace("μ", "u").replace("\xa0", " ")
     # The library opens the header itself, in the locale's encoding, so it gets a plain copy.
     copy = os.memfd_create("header")  # which it closes
     os.pwrite(copy, text.encode("ascii", "replace"), 0)
@@ -113,7 +121,8 @@ def _mapped(
     if raw is None:
         raise ValueError(
             f"it describes {needed:,} bytes, but 0 were found: "
-            f"its raw file, such as {path.stem}.raw or {path.stem}.img, is missing"
+            f"its raw file, such as {path.stem}.raw or {path.stem}.img, is missing. "
+            "If it has another ending, give that file"
         )
     # Cameras add trailers, but a whole multiple means a wrong data type, which scrambles the cube.
     size = raw.stat().st_size

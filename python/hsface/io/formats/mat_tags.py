@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from hsface.io.limits import check_expansion
+from hsface.io.limits import check_complete, check_expansion
 
 _ARRAY, _COMPRESSED, _COMPLEX = 14, 15, 0x800
 _NUMBERS = ("f8", "f4", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
@@ -43,10 +43,11 @@ def stored_variables(file: IO[bytes], size: int) -> dict[str, Stored]:
     while len(tag := file.read(8)) == 8:
         kind, length = struct.unpack(order + "2I", tag)
         start, head = file.tell() - 8, file.read(1024)
-        if (end := file.seek(start + 8 + length)) > size and kind != _COMPRESSED:
-            raise ValueError(f"it is cut off: it describes {end:,} bytes, but has {size:,}")
+        end = file.seek(start + 8 + length)
         if kind == _COMPRESSED:
             head = zlib.decompressobj().decompress(head[:length], 512)[8:]
+        else:
+            check_complete(end, size)
         name, shape, holds, itemsize = _described(_parts(memoryview(head), order), order, size)
         found[name] = Stored(start, end, shape, holds, itemsize)
     found.pop("", None)  # MATLAB's own store of objects

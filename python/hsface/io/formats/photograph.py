@@ -45,7 +45,10 @@ def read_codes(path: Path) -> NDArray[Any]:
             raise ValueError("JPEG blurs the classes of a label map: save it as PNG")
         if len(image.getbands()) == 1:
             return np.asarray(image)
-        colours = np.asarray(image.convert("RGB"))
+        pixels = np.asarray(image.convert("RGBA"))
+    colours: NDArray[Any] = pixels[..., :3] * (
+        pixels[..., 3:] > 0
+    )  # what is transparent has no class
     return colours[..., 0] if (colours == colours[..., :1]).all() else colours @ [65536, 256, 1]
 
 

@@ -7,15 +7,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hsface.io.cube import Cube
 from hsface.io.errors import sides
-from hsface.io.formats.axes import bands_first
+from hsface.io.formats.axes import bands_first, end_by_count
 from hsface.io.formats.photograph import read_photograph
-from hsface.io.limits import check_expansion
+from hsface.io.limits import check_complete, check_expansion
 from hsface.io.options import Hints
 from hsface.io.storage import allocate
 from hsface.io.wavelengths import Wavelengths, from_names, to_nm
@@ -37,10 +38,8 @@ def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube
         check_expansion((len(stack), *first.shape), first.dtype.itemsize, file.filehandle.size)
         check_expansion(page.chunks, first.dtype.itemsize, file.filehandle.size)
         told = hints.band_axis or (hints.wavelengths is not None and len(hints.wavelengths) > 1)
-        wavelengths, notes = _gdal_wavelengths(page.tags.valueof("GDAL_METADATA"))
-        if wavelengths is None and file.is_imagej:
-            labels = (file.imagej_metadata or {}).get("Labels", [])
-            wavelengths = from_names(labels) if len(labels) * page.size == first.size else None
+        given = hints.wavelengths is not None  # as they must be where the file's are wrong
+        wavelengths, notes = (None, ()) if given else _wavelengths(file, stack)
         if _is_picture(stack) and not (told or colours_are_bands or wavelengths is not None):
             return replace(read_photograph(path), notes=(_MADE_GREY,) * (first.ndim > 2))
         data = _values(path, stack)
@@ -50,6 +49,8 @@ def read_tiff(path: Path, hints: Hints, colours_are_bands: bool = False) -> Cube
             # Axes named Q are a bare array that was saved as it was.
             data, assumed = bands_first(data, hints, "first")
             notes += assumed
+        elif wavelengths is None and "S" not in first.axes and _said_last(data.shape, hints):
+            data = np.moveaxis(data, 2, 0)  # an H x W x bands array that was saved as H pages
         nodata = page.tags.valueof("GDAL_NODATA")
     ignore_value = None if nodata is None else float(nodata)
     full_scale = _FULL_SCALE.get(data.dtype.name) if len(data) == 1 else None
@@ -118,9 +119,7 @@ def _is_picture(stack: list["TiffPageSeries"]) -> bool:
 def _values(path: Path, stack: list["TiffPageSeries"]) -> NDArray[Any]:
     first = stack[0]
     if len(stack) == 1 and first.dataoffset is not None and first.keyframe.is_memmappable:
-        needed, size = first.dataoffset + first.nbytes, path.stat().st_size
-        if size < needed:
-            raise ValueError(f"it is cut off: it describes {needed:,} bytes, but has {size:,}")
+        check_complete(first.dataoffset + first.nbytes, path.stat().st_size)
         dtype = first.dtype.newbyteorder(first.keyframe.parent.byteorder)
         return np.memmap(str(path), dtype, "r", first.dataoffset, first.shape)
     data = allocate((len(stack), *first.shape), first.dtype)
@@ -129,13 +128,38 @@ def _values(path: Path, stack: list["TiffPageSeries"]) -> NDArray[Any]:
     return data if len(stack) > 1 else data[0]
 
 
-def _gdal_wavelengths(xml: str | None) -> tuple[Wavelengths | None, tuple[str, ...]]:
-    if not xml:
-        return None, ()
-    from xml.etree import ElementTree
+def _said_last(shape: tuple[int, ...], hints: Hints) -> bool:
+    return (hints.band_axis or end_by_count(shape, hints)) == "last"
 
+
+def _wavelengths(
+    file: "TiffFile", stack: list["TiffPageSeries"]
+) -> tuple[Wavelengths | None, tuple[str, ...]]:
+    first, page = stack[0], stack[0].keyframe
+    bands = len(stack) * first.size // (page.imagelength * page.imagewidth)
+    if file.ome_metadata:
+        return _ome_wavelengths(file.ome_metadata, bands)
+    if file.is_imagej and len(labels := (file.imagej_metadata or {}).get("Labels", [])) == bands:
+        return from_names(labels), ()
+    xml = page.tags.valueof("GDAL_METADATA")
+    return _gdal_wavelengths(xml) if xml else (None, ())
+
+
+def _ome_wavelengths(xml: str, bands: int) -> tuple[Wavelengths | None, tuple[str, ...]]:
+    images = (part.findall("{*}Channel") for part in fromstring(xml).iterfind(".//{*}Pixels"))
+    channels = next((channels for channels in images if len(channels) == bands), [])
+    # Where the light is tuned and not the camera, only the excitation differs.
+    for key in ("EmissionWavelength", "ExcitationWavelength"):
+        values = [float(channel.attrib[key]) for channel in channels if channel.get(key)]
+        units = {channel.get(key + "Unit", "nm") for channel in channels}
+        if len(set(values)) == bands and len(units) == 1:
+            return to_nm(values, units.pop())
+    return from_names([channel.get("Name", "") for channel in channels]), ()
+
+
+def _gdal_wavelengths(xml: str) -> tuple[Wavelengths | None, tuple[str, ...]]:
     items: dict[str, list[str]] = {}
-    for item in sorted(ElementTree.fromstring(xml), key=lambda item: int(item.get("sample", 0))):
+    for item in sorted(fromstring(xml), key=lambda item: int(item.get("sample", 0))):
         if "sample" in item.attrib or item.get("name", "").lower() == "wavelength_units":
             items.setdefault(item.get("name", "").lower(), []).append(item.text or "")
     if "wavelength" in items:

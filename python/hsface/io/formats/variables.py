@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hsface.io.formats.mat_tags import check_nested, stored_variables
-from hsface.io.limits import check_expansion
+from hsface.io.limits import check_complete, check_expansion
 from hsface.io.storage import allocate
 
 SUFFIXES = (".mat", ".npy", ".npz")
@@ -87,9 +87,8 @@ def _npy_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, np.d
     if np.lib.format.read_magic(file) != (1, 0):
         raise ValueError("it does not hold plain arrays of numbers or text")
     shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-    needed = file.tell() + math.prod(shape) * dtype.itemsize
-    if size < needed and not dtype.hasobject:
-        raise ValueError(f"it is cut off: it describes {needed:,} bytes, but has {size:,}")
+    if not dtype.hasobject:
+        check_complete(file.tell() + math.prod(shape) * dtype.itemsize, size)
     return shape, fortran, dtype
 
 

@@ -55,6 +55,9 @@ def read_archive(path: Path, hints: Hints) -> Dataset:
         if images.ndim == 4 and images.shape[-1] == count:
             hints = replace(hints, band_axis=hints.band_axis or "last")
         stored = images.ndim
+        if labels is not None and len(images) == images.shape[-1] == count > 1:
+            end = "rows" if stored == 2 else "last axis"
+            notes += (f"Both ends of {name} match the labels; samples were taken from its {end}.",)
         images = _samples_first(images, count, name == "fea" and hints.wavelengths is None)
         if images.ndim > stored:
             notes += ("Rows of fea were read as square images; with wavelengths they are spectra.",)
@@ -81,8 +84,7 @@ def _check(
     groups: NDArray[np.str_] | None,
     bands: int | None,
 ) -> None:
-    usable = 2 <= images.ndim <= 4 and images.dtype.kind != "c" and images.size
-    if not usable or len(images) != len(labels):
+    if not (2 <= images.ndim <= 4 and images.size) or len(images) != len(labels):
         raise ValueError(
             "it needs real images (n, ...) and labels (n,), "
             f"but has {images.dtype} {images.shape} and {labels.shape}"
@@ -105,6 +107,11 @@ def _named(variables: Variables, names: tuple[str, ...]) -> str | None:
 
 def _names(variables: Variables, names: tuple[str, ...]) -> NDArray[np.str_] | None:
     if (name := _named(variables, names)) is None:
+        for key, variable in variables.items():
+            if short_name(key) == names[0]:
+                raise ValueError(
+                    f"{key} is {sides(variable.shape)}, not one name or number for each sample"
+                )
         return None
     _, kind, load, _ = variables[name]
     if kind not in ("numbers", "text", "cell"):

@@ -5,12 +5,21 @@ import re
 from itertools import groupby
 from pathlib import Path
 
-from hsface.io.bands import UWA_SESSION, band_files, is_uwa, named_as_bands
+from hsface.io.bands import UWA_SESSION, find_bands, is_uwa, named_as_bands
 from hsface.io.errors import Reading
-from hsface.io.files import PREVIEW, Listing, holds_cubes, list_entries, list_folder, samples_in
+from hsface.io.files import (
+    PREVIEW,
+    Listing,
+    holds_cubes,
+    is_cube,
+    list_entries,
+    list_folder,
+    samples_in,
+)
 from hsface.io.formats.arrays import POLYU
-from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
+from hsface.io.formats.envi import header_or_self
 from hsface.io.layouts import nesting
+from hsface.io.layouts.columns import check_spelling
 from hsface.io.layouts.samples import Found, Sample
 from hsface.io.text import tidy
 
@@ -26,8 +35,7 @@ def find_people(root: Path, layout: str | None) -> Found:
         walk.people(listing)
         if layout is None and walk.found.layout != "sessions":
             nesting.check_levels(listing.folder, walk.found.samples)
-    walk.found.samples = nesting.with_shared_groups(walk.found.samples)
-    return walk.found
+    return walk.finished()
 
 
 def find_samples(paths: list[Path], layout: str | None) -> Found:
@@ -40,14 +48,13 @@ def find_samples(paths: list[Path], layout: str | None) -> Found:
         for listing in map(nesting.unwrapped, map(list_folder, run)):
             if not (walk.as_bands(listing, "") or walk.by_file_name(listing)):
                 walk.people(listing, unlabelled=True)
-    walk.found.samples = nesting.with_shared_groups(walk.found.samples)
-    return walk.found
+    return walk.finished()
 
 
 def is_band_folder(listing: Listing, layout: str | None) -> bool:
-    if layout == "people" or not listing.images:
+    if layout == "people" or not (listing.images or listing.cubes):
         return False
-    told = layout in ("bands", "uwa") and not (listing.folders or listing.cubes)
+    told = layout in ("bands", "uwa") and not (listing.folders or any(map(is_cube, listing.cubes)))
     return told or is_uwa(listing) or named_as_bands(listing)
 
 
@@ -57,6 +64,13 @@ class _Walk:
     def __init__(self, layout: str | None) -> None:
         self.forced = layout
         self.found = Found(layout or "people")
+
+    def finished(self) -> Found:
+        if self.found.layout == "sessions":
+            # Each session spells the names anew.
+            check_spelling([sample.label for sample in self.found.samples], "label")
+        self.found.samples = nesting.with_shared_groups(self.found.samples)
+        return self.found
 
     def by_file_name(self, root: Listing) -> bool:
         """Take the Yale or PolyU files of `root`, if that is what it holds."""
@@ -115,8 +129,7 @@ class _Walk:
             return
         places: dict[Path, int] = {}
         for file in files:
-            header = header_beside(file) if file.suffix.lower() in RAW_SUFFIXES else None
-            places.setdefault(header or file, len(places))
+            places.setdefault(header_or_self(file), len(places))
         listing = list_entries(folder, places)
         if not self.as_bands(listing, ""):
             self.found.samples += map(Sample, sorted(samples_in(listing), key=places.__getitem__))
@@ -127,11 +140,10 @@ class _Walk:
         if not is_band_folder(listing, self.forced):
             return False
         with Reading(listing.folder):
-            band_files(listing)
+            bands = find_bands(listing)
         self.found.layout = self.forced or ("uwa" if is_uwa(listing) else "bands")
-        self.found.samples.append(Sample(listing.folder, label, group, bands=listing))
-        self.found.skipped |= listing.skipped
-        self.found.skipped |= dict.fromkeys(listing.cubes + listing.folders, "not one of the bands")
+        self.found.samples.append(Sample(listing.folder, label, group, bands=bands))
+        self.found.skipped |= bands.skipped
         return True
 
     def _person(self, own: Listing, label: str, group: str) -> None:

@@ -3,11 +3,14 @@
 import math
 import os
 import re
+import stat
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from hsface.io.formats.envi import RAW_SUFFIXES, header_beside
+from hsface.io.bands import bands_in
+from hsface.io.errors import Reading
+from hsface.io.formats.envi import header_or_self
 from hsface.io.layouts.columns import GROUP, LABEL, checked_names, left_out
 from hsface.io.layouts.samples import Box, Found, Sample
 from hsface.io.text import Row, Table, check_width, decimal_mark, find_column, heading, number, tidy
@@ -19,20 +22,27 @@ _EXTENT = (("width", "w"), ("height", "h"))
 _BOX_PREFIX = re.compile(r"^(face[\W_]?)?(b?box|face|roi|crop)[\W_]?(?=.)", re.IGNORECASE)
 
 
+def lists_people(header: Row) -> bool:
+    """Whether the row names a column of paths and one of labels."""
+    keys = set(map(heading, header.cells))
+    return bool(keys.intersection(_PATH) and keys.intersection(LABEL))
+
+
 def manifest_header(table: Table) -> Row | None:
     """The first row that names a column of paths, and one of labels if any row does."""
     first = None
     for row in table.head():
-        keys = {heading(cell) for cell in row.cells}
-        if keys.intersection(_PATH):
-            if keys.intersection(LABEL):
-                return row
+        if lists_people(row):
+            return row
+        if any(heading(cell) in _PATH for cell in row.cells):
             first = first or row
     return first
 
 
 def read_manifest(path: Path, table: Table, header: Row) -> Found:
     """The samples that the table lists. Its paths start from its own folder."""
+    if len(header.cells) == 1:
+        table.delimiter = "\t"  # spaces and commas are then part of the paths
     rows = [row for row in table.rows(header.line) if row.cells != header.cells]
     if not rows:
         raise ValueError("it lists no files below its header")
@@ -44,15 +54,21 @@ def read_manifest(path: Path, table: Table, header: Row) -> Found:
     boxes = _boxes(table, header, rows)
     for row, label, group, box in zip(rows, labels, groups, boxes, strict=True):
         file = _locate(path.parent, row, row.cell(column), spellings)
-        is_raw = file.suffix.lower() in RAW_SUFFIXES[1:]
-        status = ((header_beside(file) if is_raw else None) or file).stat()
+        status = header_or_self(file).stat()
         line, first_label = seen.setdefault((status.st_dev, status.st_ino, box), (row.line, label))
         if line == row.line:
-            found.samples.append(Sample(file, label, group, box))
+            bands = None
+            if stat.S_ISDIR(status.st_mode):
+                with Reading(file):
+                    bands = bands_in(file)
+                found.skipped |= bands.skipped
+            found.samples.append(Sample(file, label, group, box, bands))
         elif first_label == label:
             found.skipped[file] = f"listed again on line {row.line}, and read once"
         else:
             raise ValueError(f"lines {line} and {row.line} give {file.name} different labels")
+    if any(sample.bands for sample in found.samples):
+        found.notes.append("Each folder that it lists was read as the bands of one cube.")
     found.notes += _unread(header, any(boxes))
     return found
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hsface.io.bands import check_same_bands
+from hsface.io.bands import Bands, check_same_bands
 from hsface.io.cube import Cube
 from hsface.io.dataset import Dataset
 from hsface.io.errors import sides
-from hsface.io.files import Listing
 from hsface.io.options import Progress, Sizing
 from hsface.io.reader import Reader
 from hsface.io.stack import stack
@@ -23,7 +22,7 @@ class Sample(NamedTuple):
     label: str = ""
     group: str = ""
     box: Box | None = None
-    bands: Listing | None = None  # if it is a folder of bands, already listed
+    bands: Bands | None = None  # if it is a folder of bands
 
 
 @dataclass

@@ -63,7 +63,9 @@ def read_scene(cube: Cube, label_map: Values) -> Dataset:
 
 def _classes(label_map: Values) -> NDArray[Any]:
     if not isinstance(label_map, str | os.PathLike):
-        return np.asarray(label_map)
+        if (classes := np.asarray(label_map)).dtype.kind not in "biuf":
+            raise ValueError(f"a label map needs whole numbers, not {classes.dtype.name}")
+        return classes
     path = existing(label_map)
     with Reading(path):
         suffix = path.suffix.lower()

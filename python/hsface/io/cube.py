@@ -55,8 +55,10 @@ class Cube:
     def copy_to(self, target: NDArray[np.float32]) -> None:
         """Write the values as float32, with NaN for the ignore value."""
         # Blocks of lines make BIP 3 times faster, and take one pass over a large BIL file.
-        band, line, pixel = self.data.strides
-        by_lines = line > max(band, pixel) and (band < pixel or self.data.nbytes > _CACHED_BYTES)
+        band, line, pixel = self.data.strides  # a photograph's `band` is 0
+        by_lines = line > max(band, pixel) and (
+            0 < band < pixel or self.data.nbytes > _CACHED_BYTES
+        )
         with np.errstate(over="ignore"):  # the lowest float64 is a common ignore value
             for rows in blocks(self.data, 1) if by_lines else [slice(None)]:
                 target[:, rows] = self.data[:, rows]

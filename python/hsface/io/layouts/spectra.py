@@ -93,6 +93,8 @@ def _is_units(row: Row) -> bool:
 def _band_columns(cells: list[str]) -> dict[int, re.Match[str]]:
     """The columns named by the commonest prefix and a number, so that `session2` is no band."""
     matches = {n: match for n, cell in enumerate(cells) if (match := _BAND.fullmatch(cell))}
+    if len(matches) < 2:
+        return matches
     prefixes = Counter(match[1].lower() for match in matches.values()).most_common(1)
     return {n: match for n, match in matches.items() if match[1].lower() == prefixes[0][0]}
 

@@ -1,7 +1,7 @@
 """The checks of samples, labels, seeds and devices that both estimators make."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,14 +30,37 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
         raise
 
 
-def as_labels(y: Any) -> Any:
-    """NumPy gives a list one type, which would merge 1 with "1", or 2**63 with 2**63 + 1."""
-    if not isinstance(y, list | tuple):
+def as_labels(y: Any, name: str = "y") -> Any:
+    """y, fit to become an array. Raises ValueError for a missing label."""
+    if isinstance(y, list | tuple) and _needs_objects(y):
+        y = np.fromiter(y, object)
+    labels = np.asarray(y)
+    if labels.ndim == 0:  # no sequence, which the caller reports
         return y
+    missing = (
+        np.vectorize(_is_missing, [bool])(labels) if labels.dtype == object else labels != labels
+    )
+    if isinstance(y, np.ma.MaskedArray):
+        missing = missing | y.mask
+    if missing.any():
+        raise ValueError(f"{name} has no label for sample {missing.nonzero()[0][0]}")
+    return y
+
+
+def _needs_objects(y: Sequence[Any]) -> bool:
+    """NumPy gives a list one type, which would merge 1 with "1", or 2**63 with 2**63 + 1."""
     mixed = len({isinstance(label, str) for label in y}) > 1
     mixed |= any(isinstance(label, tuple) for label in y)  # or they would become columns
     huge = any(isinstance(label, int | np.integer) and abs(int(label)) > 2**53 for label in y)
-    return np.fromiter(y, object) if mixed or (huge and np.asarray(y).dtype.kind == "f") else y
+    return mixed or (huge and np.asarray(y).dtype.kind == "f")
+
+
+def _is_missing(label: Any) -> bool:
+    """NaN and NaT differ from themselves, and pandas' NA refuses to say."""
+    try:
+        return label is None or bool(label != label)
+    except TypeError:
+        return True
 
 
 def training_set(
@@ -123,15 +146,13 @@ def check_values(X: ArrayLike, samples: NDArray[Any], good_bands: Mask | None = 
             )
 
 
-def number_labels(labels: NDArray[Any], name: str = "y") -> tuple[NDArray[Any], Integers]:
+def number_labels(labels: NDArray[Any]) -> tuple[NDArray[Any], Integers]:
     """The distinct labels, sorted if they have an order, and each sample's place among them."""
     if labels.dtype.kind == "f" and (labels != labels.round()).any():
         raise ValueError("Unknown label type: y is continuous, but it must name classes")
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     classes = list(dict.fromkeys(labels))
-    if None in classes:
-        raise ValueError(f"{name} has no label for sample {list(labels).index(None)}")
     with contextlib.suppress(TypeError):
         classes = sorted(classes)
     places = {label: place for place, label in enumerate(classes)}
@@ -142,7 +163,7 @@ def group_numbers(groups: ArrayLike | None, count: int) -> Integers | None:
     """One number per sample, for groups named by values of any type."""
     if groups is None:
         return None
-    names: NDArray[Any] = np.asarray(as_labels(groups))
+    names: NDArray[Any] = np.asarray(as_labels(groups, "groups"))
     if names.shape != (count,):
         raise ValueError(f"groups must have shape ({count},), one per sample, not {names.shape}")
-    return number_labels(names.astype(object), "groups")[1]
+    return number_labels(names.astype(object))[1]

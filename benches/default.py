@@ -1,6 +1,7 @@
 """The default KSRVS: its error, its strangers, and its cost. Run as `python -m benches.default`.
 
-HSFACE_DATA names a folder with orl/, yale_100x100.mat and yale_b_32x32.mat.
+HSFACE_DATA names a folder with orl/, yale_100x100.mat, yale_b_32x32.mat and
+nist_skin_reflectance.csv.
 """
 
 import os
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from benches import data
+from benches.bands import nist_spectra
 from hsface import KSRVS, load_dataset
+from hsface.io.examples import indian_pines
 from hsface.ksrvs.protocol import Protocol
 
 ROOT = Path(os.environ.get("HSFACE_DATA", "."))
@@ -39,6 +42,20 @@ def errors() -> None:
             f"{name}, P {each}, {len(splits)} splits: pixels {plain:.2f} ± {spread[0]:.2f}, "
             f"default {ours:.2f} ± {spread[1]:.2f}, ratio {ours / plain:.2f}"
         )
+
+
+def spectra() -> None:
+    """Bare spectra: each probe's own mu, beside 0.01 for all."""
+    patches, crops, *_ = indian_pines()
+    sets = {
+        "skin": (nist_spectra(ROOT)[0].reshape(300, -1), np.arange(100).repeat(3), 2),
+        "pines": (patches[:, :, 2, 2], np.unique(crops, return_inverse=True)[1], 15),
+    }
+    for name, (X, y, each) in sets.items():
+        models, splits = (KSRVS(mu=0.01), KSRVS()), Protocol(y, each).draw(10, 0)
+        found = [[1 - m.fit(X[g], y[g]).score(X[p], y[p]) for m in models] for g, p in splits]
+        fixed, ours = 100 * np.mean(found, axis=0)
+        print(f"{name}, P {each}, {len(splits)} splits: mu 0.01 {fixed:.1f}, default {ours:.1f}")
 
 
 def strangers() -> None:
@@ -86,6 +103,6 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    for part in (cost, sketching, errors, strangers):
+    for part in (cost, sketching, errors, spectra, strangers):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

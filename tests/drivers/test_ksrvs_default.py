@@ -95,7 +95,7 @@ def test_a_vector_does_not_depend_on_its_batch_or_layout(shape):
 def test_what_auto_chooses(shape, chosen):
     model = KSRVS().fit(np.random.default_rng(0).random((2, *shape)), [0, 1])
     assert (model.features_, model.virtual_) == chosen
-    assert (model.n_neighbors_, model.mu_) == (35 if "pixels" in chosen else 100, 0.01)
+    assert (model.n_neighbors_, model.mu_) == ((35, None) if "pixels" in chosen else (100, 0.01))
 
 
 def test_cubes_of_one_face_are_told_apart_by_their_spectra():

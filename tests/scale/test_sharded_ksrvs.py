@@ -55,6 +55,10 @@ def match_one_process():
         assert_same_answers(found.fit(own(X, cuts), own(y, cuts)), expected, probes.astype(dtype))
         found.fit_described(own(expected.describe(X), cuts), own(y, cuts), shape)
         assert_array_equal(found.predict(probes), expected.predict(probes))
+    X, y, probes = people(5, (20,))
+    X[y < 6] += 20  # so close together that their probes take another mu
+    found = ShardedKSRVS().fit(own(X, [25, 40]), own(y, [25, 40]))
+    assert_same_answers(found, KSRVS().fit(X, y), np.concatenate([probes, probes + 20]))
 
 
 def keep_labels_of_several_types_apart():

@@ -26,11 +26,11 @@ from hsface._estimator import (
     training_set,
     usable_device,
 )
-from hsface.ksrvs.ranking import Matcher, Ranking, batch_size
+from hsface.ksrvs.ranking import MU, Matcher, Ranking, batch_size
 from hsface.ksrvs.samples import Recipe
 from hsface.ksrvs.strangers import Calibration, Identification
 
-_NEIGHBOURS, _MU = {"pixels": 35, "gradients": 100}, 0.01
+_NEIGHBOURS = {"pixels": 35, "gradients": 100}
 
 
 class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -45,7 +45,8 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     n_neighbors : vectors that represent a probe, virtual ones included; at most the whole gallery.
         By default 100 for gradients and 35 for pixels, but at most half of a vector's length.
-    mu : the ridge penalty; by default 0.01.
+    mu : the ridge penalty. By default 0.01, but where "auto" features find no image, as in spectra,
+        each probe takes less the closer its neighbours are, and `mu_` is None.
     virtual : a second vector for each training sample: its "mirror" image, a copy with faint
         "noise", or "none". "auto" mirrors when the features are gradients.
     features : "pixels", the values as given, or "gradients", which tolerate pose and lighting.
@@ -172,7 +173,8 @@ class KSRVS(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.gallery_: Any = hk.Gallery(rows.to(self.device))
         # Neighbours that span the space would reconstruct any probe, and tell nothing.
         count = self.n_neighbors or min(_NEIGHBOURS[recipe.features], max(recipe.width // 2, 1))
-        mu = _MU if self.mu is None else self.mu
+        adapts = (self.features, recipe.features) == ("auto", "pixels")
+        mu = MU if self.mu is None and not adapts else self.mu
         self._match_with(Matcher(self.gallery_, classes, recipe.copies, count, mu))
         self.n_neighbors_, self.mu_ = count, mu
         self._recipe, self.features_, self.virtual_ = recipe, recipe.features, recipe.virtual

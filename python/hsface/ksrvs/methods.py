@@ -119,8 +119,8 @@ class Trials:
         kind = METHODS[method.name]
         many = max(_MANY_SPLITS, len(self._samples) // _SAMPLES_PER_SPLIT)
         share = self.small and len(splits) >= many
-        if share and not kind.baseline and (method.settings["mu"] or LEAST_MU) >= LEAST_MU:
-            found = self._all_at_once(method, splits, tick)
+        found = self._all_at_once(method, splits, tick) if share and not kind.baseline else None
+        if found is not None:
             yield from (row[split.probes] for row, split in zip(found, splits, strict=True))
             return
         if share and kind.baseline and kind.rows not in self._short:
@@ -131,9 +131,12 @@ class Trials:
 
     def _all_at_once(
         self, method: Method, splits: Sequence[Split], tick: Callable[[float], None]
-    ) -> Integers:
+    ) -> Integers | None:
+        """None unless one mu serves every probe, and is large enough for shared rows."""
         # A sample's gallery rows depend on no other sample, so one fit has every split's rows.
         model = method.classifier(self._seed, self._device).fit(self._samples, self._classes)
+        if model.mu_ is None or model.mu_ < LEAST_MU:
+            return None
         if method.name not in self._shared:
             self._shared = {method.name: SharedRows(model.gallery_.vectors, self._classes)}
         return self._shared[method.name].answers(splits, model.n_neighbors_, model.mu_, tick)

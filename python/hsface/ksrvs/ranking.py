@@ -1,6 +1,7 @@
 """From a probe's vector to its candidates: search, represent, and order the classes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -17,6 +18,10 @@ import hsface_kernels as hk
 _MOST_PAIRS = 1 << 22
 # Searching for a larger share of the rows than this is slower than measuring them all.
 _MOST_SEARCHED = 1 / 50
+# The paper's penalty, which suits neighbours as far away as faces and embeddings have.
+MU = 0.01
+# Each of these squared distances that a probe's middle neighbour is within divides it by _EASING.
+_CLOSE, _EASING = tuple(0.02 / 2**step for step in range(9)), 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +88,11 @@ class Matcher:
     classes: Tensor  # of each row, counted from 0 with no gaps
     copies: int
     n_neighbors: int
-    mu: float
+    mu: float | None  # None suits it to each probe
 
     def match(self, probes: Tensor, first: int) -> Representation:
         """Represent each probe by its nearest rows. Errors count the probes from `first`."""
-        return self.represent(probes, self._nearest(probes, first)[1])
+        return self.represent(probes, *self._nearest(probes, first))
 
     def _nearest(self, probes: Tensor, first: int) -> tuple[Tensor, Tensor]:
         distances, near = self.gallery.search(probes, min(self.n_neighbors, len(self.gallery)))
@@ -98,10 +103,24 @@ class Matcher:
             )
         return distances, near
 
-    def represent(self, probes: Tensor, near: Tensor) -> Representation:
-        """Represent each probe by the given rows."""
-        solved = hk.represent(probes, self.gallery, near, self.classes, self.mu)
-        return Representation(near, self.classes[near], *solved)
+    def represent(self, probes: Tensor, distances: Tensor, near: Tensor) -> Representation:
+        """Represent each probe by the given rows, whose squared distances rise.
+
+        Spectra lie so close together that a penalty fit for faces would drown their differences.
+        A few steps of mu keep the solves batched, and no answer depends on another probe.
+        """
+        if self.mu is not None:
+            return Representation(near, self.classes[near], *self._solve(probes, near, self.mu))
+        steps = (distances[:, near.shape[1] // 2, None] < distances.new_tensor(_CLOSE)).sum(dim=1)
+        coefficients, residuals = torch.empty_like(distances), torch.empty_like(distances)
+        for step in steps.unique().tolist():
+            some = (steps == step).nonzero()[:, 0]
+            solved = self._solve(probes[some], near[some], MU / _EASING**step)
+            coefficients[some], residuals[some] = solved
+        return Representation(near, self.classes[near], coefficients, residuals)
+
+    def _solve(self, probes: Tensor, near: Tensor, mu: float) -> Sequence[Tensor]:
+        return hk.represent(probes, self.gallery, near, self.classes, mu)
 
     def candidates(
         self, probes: Tensor, found: Representation, count: int
@@ -143,7 +162,10 @@ class Matcher:
     def rank(self, probes: Tensor, first: int, count: int | None, labels: NDArray[Any]) -> Ranking:
         """The best `count` candidates, or all, under the classes' labels."""
         distances, near = self._nearest(probes, first)
-        found, count = self.represent(probes, near), min(count or len(labels), len(labels))
+        found, count = (
+            self.represent(probes, distances, near),
+            min(count or len(labels), len(labels)),
+        )
         classes, costs = self.candidates(probes, found, count)
         ordered, places = classes.sort(dim=1)
         at = torch.searchsorted(ordered, found.classes).clamp(max=count - 1)

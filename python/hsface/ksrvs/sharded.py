@@ -1,6 +1,6 @@
 """KSRVS over the processes of a torch.distributed group, each with its own samples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, Self
@@ -14,7 +14,7 @@ from torch import Tensor
 import hsface_kernels as hk
 from hsface._estimator import Integers, all_or_nothing, number_labels, usable_device
 from hsface.ksrvs.classifier import KSRVS
-from hsface.ksrvs.ranking import Matcher, Ranking, Representation
+from hsface.ksrvs.ranking import Matcher, Ranking
 
 # Values of the neighbours that are fetched from the other ranks at a time.
 _MOST_FETCHED = 1 << 24
@@ -30,14 +30,14 @@ class _Shard(NamedTuple):
 
 
 class _ShardedMatcher(Matcher):
-    def represent(self, probes: Tensor, near: Tensor) -> Representation:
-        """Represent each probe by the given rows, which come from the ranks that hold them."""
+    def _solve(self, probes: Tensor, near: Tensor, mu: float) -> Sequence[Tensor]:
+        """The rows come from the ranks that hold them."""
         step, parts = max(1, _MOST_FETCHED // (near.shape[1] * probes.shape[1])), []
         for some, theirs in zip(probes.split(step), near.split(step), strict=True):
             wanted, places = theirs.unique(return_inverse=True)
             rows = self.gallery.take(wanted)
-            parts.append(hk.represent(some, rows, places, self.classes[wanted], self.mu))
-        return Representation(near, self.classes[near], *map(torch.cat, zip(*parts, strict=True)))
+            parts.append(hk.represent(some, rows, places, self.classes[wanted], mu))
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
 
     def class_distances(self, probes: Tensor, total: int) -> Tensor:
         """Each rank measures its own rows, and sends one distance for each class."""

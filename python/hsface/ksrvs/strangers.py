@@ -121,6 +121,6 @@ def _as_strangers(matcher: Matcher, rows: Tensor) -> Tensor:
             distances, near = matcher.gallery.search(probes, k)
             own = classes[near] == classes[some, None]
             others = own.byte().argsort(dim=1, stable=True)[:, :n]
-            found = matcher.represent(probes, near.gather(1, others))
-            scores.append(found.match(distances.gather(1, others)))
+            distances, near = distances.gather(1, others), near.gather(1, others)
+            scores.append(matcher.represent(probes, distances, near).match(distances))
     return torch.cat(scores)

@@ -73,6 +73,9 @@ HEADERS = {
     "tabs": lambda text: text.replace(" = ", "\t=\t").encode(),
     "words after a brace": lambda text: text.replace("}", "} by the camera").encode(),
     "brace on the next line": lambda text: text.replace("= {", "=\n{").encode(),
+    "a description that ends like a comment": lambda text: text.replace(
+        "ENVI\n", "ENVI\ndescription = {Scan\n#2 of 3}\n"
+    ).encode(),
     "last comma": lambda text: text.replace("0.65}", "0.65,\n}").encode(),
 }
 

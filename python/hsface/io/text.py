@@ -29,14 +29,11 @@ class Row(NamedTuple):
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with or without a byte-order mark."""
-    with open(path, "rb", buffering=0) as file:
-        data = file.read()
-    try:
-        return data.decode().removeprefix("\ufeff")
-    except UnicodeDecodeError:
-        from bs4.dammit import UnicodeDammit
+    from bs4.dammit import UnicodeDammit
 
-        return UnicodeDammit(data, user_encodings=["windows-1252"]).unicode_markup or ""
+    # Statistical detectors take short UTF-8 files for Windows ones; this tries them in order.
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    return decoded.unicode_markup or ""
 
 
 class Table:

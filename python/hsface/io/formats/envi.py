@@ -25,6 +25,8 @@ _TIFF_SUFFIXES = ("", ".tif", ".tiff")
 _ORDERS = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}  # of (bands, lines, samples)
 # The library reads on to the next line that ends in }, and so would swallow the keys between.
 _AFTER_BRACE = re.compile(r"\}([ \t]*[;#].*|[^{}\n]+$)", re.MULTILINE)
+# Free text, whose last line may look like a comment.
+_DESCRIPTION = re.compile(r"description\s*=\s*\{[^{}]*\}")
 Header = dict[str, Any]
 
 
@@ -80,7 +82,7 @@ def _parse(path: Path) -> Header:
 
     if path.stat().st_size > MAX_HEADER_BYTES:
         raise ValueError(f"it is above the limit of {MAX_HEADER_BYTES:,} bytes for an ENVI header")
-    lines = read_text(path).lower().strip().splitlines()
+    lines = _DESCRIPTION.sub("description = {}", read_text(path).lower()).strip().splitlines()
     if len(lines) > MAX_HEADER_LINES:
         raise ValueError(f"it is above the limit of {MAX_HEADER_LINES:,} lines for an ENVI header")
     lines = [line for line in map(str.strip, lines) if line and line[0] not in ";#"]

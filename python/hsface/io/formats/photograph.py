@@ -46,9 +46,8 @@ def read_codes(path: Path) -> NDArray[Any]:
         if len(image.getbands()) == 1:
             return np.asarray(image)
         pixels = np.asarray(image.convert("RGBA"))
-    colours: NDArray[Any] = pixels[..., :3] * (
-        pixels[..., 3:] > 0
-    )  # what is transparent has no class
+    # What is transparent has no class.
+    colours: NDArray[Any] = pixels[..., :3] * (pixels[..., 3:] > 0)
     return colours[..., 0] if (colours == colours[..., :1]).all() else colours @ [65536, 256, 1]
 
 

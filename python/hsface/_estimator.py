@@ -31,34 +31,39 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
 
 
 def as_labels(y: Any, name: str = "y") -> Any:
-    """y, fit to become an array. Raises ValueError for a missing label."""
-    if isinstance(y, list | tuple) and _needs_objects(y):
-        y = np.fromiter(y, object)
-    labels = np.asarray(y)
+    """y as an array, if it is a sequence. Raises ValueError for a missing label."""
+    labels = _list_as_array(y) if isinstance(y, list | tuple) else np.asarray(y)
     if labels.ndim == 0:  # no sequence, which the caller reports
         return y
+    if labels.dtype.kind == "T":  # scikit-learn refuses NumPy's strings of any length
+        labels = labels.astype(object)
     missing = (
         np.vectorize(_is_missing, [bool])(labels) if labels.dtype == object else labels != labels
     )
     if isinstance(y, np.ma.MaskedArray):
-        missing = missing | y.mask
+        missing |= y.recordmask
     if missing.any():
         raise ValueError(f"{name} has no label for sample {missing.nonzero()[0][0]}")
-    return y
+    return labels
 
 
-def _needs_objects(y: Sequence[Any]) -> bool:
+def _list_as_array(y: Sequence[Any]) -> NDArray[Any]:
     """NumPy gives a list one type, which would merge 1 with "1", or 2**63 with 2**63 + 1."""
-    mixed = len({isinstance(label, str) for label in y}) > 1
-    mixed |= any(isinstance(label, tuple) for label in y)  # or they would become columns
-    huge = any(isinstance(label, int | np.integer) and abs(int(label)) > 2**53 for label in y)
-    return mixed or (huge and np.asarray(y).dtype.kind == "f")
+    if any(isinstance(label, tuple) for label in y):  # or they would become columns
+        return np.fromiter(y, object)
+    given = np.array(y, object)
+    texts = {(isinstance(label, str), isinstance(label, bytes)) for label in given.flat}
+    if len(texts) > 1 or any(label is np.ma.masked for label in given.flat):
+        return given
+    labels = np.asarray(y)
+    huge = (isinstance(n, int | np.integer) and abs(int(n)) > 2**53 for n in given.flat)
+    return given if labels.dtype.kind == "f" and any(huge) else labels
 
 
 def _is_missing(label: Any) -> bool:
     """NaN and NaT differ from themselves, and pandas' NA refuses to say."""
     try:
-        return label is None or bool(label != label)
+        return label is None or label is np.ma.masked or bool(label != label)
     except TypeError:
         return True
 

@@ -106,8 +106,11 @@ def evaluate(
     positions, patch : a scene's patch centres and side. No probe overlaps an enrolled patch.
     curves : also rank and refuse strangers, with the first settings of each KSRVS method.
     """
-    samples, (labels, classes) = np.asarray(X), number_labels(np.asarray(as_labels(y)))
-    notes = _checked(samples, labels, classes)
+    samples, names = np.asarray(X), np.asarray(as_labels(y))
+    if samples.ndim < 2 or names.shape != samples.shape[:1]:
+        raise ValueError(f"X of shape {samples.shape} needs one label each, not {names.shape}")
+    labels, classes = number_labels(names)
+    notes = _checked(samples, labels)
     if splits is not None and splits < 1:
         raise ValueError(f"splits must be at least 1, not {splits}")
     trials, numbers = Trials(samples, classes, seed, device), group_numbers(groups, len(classes))
@@ -129,10 +132,8 @@ def evaluate(
     return Evaluation(scores, drawn, notes + _split_notes(plan, few, counts[-1]))
 
 
-def _checked(samples: NDArray[Any], labels: NDArray[Any], classes: Integers) -> list[str]:
+def _checked(samples: NDArray[Any], labels: NDArray[Any]) -> list[str]:
     """Raise for a set that cannot be evaluated. Returns a note if samples are repeated."""
-    if samples.ndim < 2 or classes.shape != samples.shape[:1]:
-        raise ValueError(f"X of shape {samples.shape} needs one label each, not {classes.shape}")
     if len(labels) < 2:
         raise ValueError(f"telling people apart needs two, but found only {labels.tolist()}")
     # A fit would count the samples of its own split, which the caller never sees.

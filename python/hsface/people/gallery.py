@@ -229,6 +229,8 @@ def _named(X: ArrayLike | Dataset, y: Any, samples: Samples) -> Named:
     count = len(samples.values)
     if y is None and not isinstance(X, Dataset):
         raise ValueError("y must give one name, or one name for each sample")
+    if isinstance(y, np.ma.MaskedArray):
+        y = y.tolist()  # with None for what is masked
     given = np.asarray(X.labels if y is None and isinstance(X, Dataset) else y, object)
     if given.ndim and given.size != count:
         raise ValueError(f"y has {given.size} names, but X has {count} samples")

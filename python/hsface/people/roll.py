@@ -19,7 +19,7 @@ Array = NDArray[Any]
 
 # Of a vector's length. Two captures of one face differ hundreds of times more.
 _ROUNDING = 1e-4
-_MISSING = ("None", "nan", "<NA>", "NaT")
+_MISSING = ("None", "nan", "NaN", "<NA>", "NaT", "--")  # the last is NumPy's masked value
 
 
 def person(name: object) -> str:

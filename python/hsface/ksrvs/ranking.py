@@ -18,7 +18,7 @@ import hsface_kernels as hk
 _MOST_PAIRS = 1 << 22
 # Searching for a larger share of the rows than this is slower than measuring them all.
 _MOST_SEARCHED = 1 / 50
-# The paper's penalty, which suits neighbours as far away as faces and embeddings have.
+# The paper's penalty, which suits neighbours as far away as faces have.
 MU = 0.01
 # Each of these squared distances that a probe's middle neighbour is within divides it by _EASING.
 _CLOSE, _EASING = tuple(0.02 / 2**step for step in range(9)), 3
@@ -162,10 +162,8 @@ class Matcher:
     def rank(self, probes: Tensor, first: int, count: int | None, labels: NDArray[Any]) -> Ranking:
         """The best `count` candidates, or all, under the classes' labels."""
         distances, near = self._nearest(probes, first)
-        found, count = (
-            self.represent(probes, distances, near),
-            min(count or len(labels), len(labels)),
-        )
+        found = self.represent(probes, distances, near)
+        count = min(count or len(labels), len(labels))
         classes, costs = self.candidates(probes, found, count)
         ordered, places = classes.sort(dim=1)
         at = torch.searchsorted(ordered, found.classes).clamp(max=count - 1)

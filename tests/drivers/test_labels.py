@@ -74,3 +74,9 @@ def test_pandas_nullable_integers_are_not_rounded():
 def test_evaluation_needs_labels():
     with pytest.raises(ValueError, match="needs one label each"):
         evaluate(X, None)
+
+
+def test_an_array_in_a_name_s_place_removes_nobody(tmp_path):
+    (gallery := FaceGallery(tmp_path / "people")).enroll(X, list("abab"))
+    with pytest.raises(ValueError, match="has nobody named"):
+        gallery.remove(np.array(["a", "b"]))

@@ -15,11 +15,11 @@ from hsface._estimator import (
     Mask,
     check_values,
     draw_seed,
-    group_numbers,
     labelled_samples,
     new_samples,
     usable_device,
 )
+from hsface._labels import group_numbers
 from hsface.bands.backbones import Backbone
 from hsface.bands.camera import Camera
 from hsface.bands.first_layer import first_layer, widen

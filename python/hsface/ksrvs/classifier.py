@@ -19,13 +19,13 @@ from hsface._estimator import (
     Floats,
     Integers,
     all_or_nothing,
-    as_labels,
     check_values,
     draw_seed,
     new_samples,
     training_set,
     usable_device,
 )
+from hsface._labels import as_labels
 from hsface.ksrvs.ranking import MU, Matcher, Ranking, batch_size
 from hsface.ksrvs.samples import Recipe
 from hsface.ksrvs.strangers import Calibration, Identification

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from hsface._estimator import Integers, as_labels, group_numbers, number_labels
+from hsface._estimator import Integers
+from hsface._labels import as_labels, group_numbers, number_labels
 from hsface.ksrvs.curves import ClosedSet, OpenSet, closed_set, open_set, spread_of
 from hsface.ksrvs.methods import Method, Trials, sweep
 from hsface.ksrvs.protocol import Protocol, Split, digests, without_overlaps

@@ -22,14 +22,9 @@ class Split(NamedTuple):
 
 def first_per_class(labels: Iterable[Hashable], count: int | None = None) -> Mask:
     """A mask of each class's first `count` samples; by default its first half, rounded up."""
-    labels = list(labels)
-    totals = Counter(labels)
-    seen: Counter[Hashable] = Counter()
-    mask = np.empty(len(labels), bool)
-    for sample, label in enumerate(labels):
-        mask[sample] = seen[label] < (totals[label] / 2 if count is None else count)
-        seen[label] += 1
-    return mask
+    numbers: dict[Hashable, int] = {}
+    classes = np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.intp)
+    return _places(classes) < (np.bincount(classes)[classes] / 2 if count is None else count)
 
 
 def digests(samples: NDArray[Any]) -> list[bytes]:

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 import hsface_kernels as hk
-from hsface._estimator import Integers, all_or_nothing, number_labels, usable_device
+from hsface._estimator import Integers, all_or_nothing, usable_device
+from hsface._labels import number_labels
 from hsface.ksrvs.classifier import KSRVS
 from hsface.ksrvs.ranking import Matcher, Ranking
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from torch import Tensor
 
-from hsface._estimator import Floats, Integers, check_values, number_labels
+from hsface._estimator import Floats, Integers, check_values
+from hsface._labels import number_labels
 from hsface._large import collect, pieces
 from hsface.bands.accuracy import Accuracy
 from hsface.bands.camera import Camera

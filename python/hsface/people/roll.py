@@ -12,6 +12,7 @@ import xxhash
 from numpy.typing import NDArray
 
 import hsface_kernels as hk
+from hsface._labels import folded, is_missing
 from hsface.people import store
 from hsface.people.store import Contents, Entry
 
@@ -19,21 +20,16 @@ Array = NDArray[Any]
 
 # Of a vector's length. Two captures of one face differ hundreds of times more.
 _ROUNDING = 1e-4
-_MISSING = ("None", "nan", "NaN", "<NA>", "NaT", "--")  # the last is NumPy's masked value
 
 
 def person(name: object) -> str:
     """The name in Unicode's composed form, without the spaces around it; "" for a missing one."""
-    if not isinstance(name, str) and str(name) in _MISSING:
+    if is_missing(name):
         return ""
     if isinstance(name, float) and name.is_integer():
         name = int(name)
     text = name.decode() if isinstance(name, bytes) else str(name)
     return unicodedata.normalize("NFC", text).strip()
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
 
 
 class Roll:
@@ -42,7 +38,7 @@ class Roll:
     def __init__(self, old: Contents | None, describe: Callable[[Array], Array]) -> None:
         self._old, self._describe = old, describe
         self._by_digest = {entry.digest: entry for entry in (old.entries if old else [])}
-        self._names = {_folded(entry.name): entry.name for entry in self._by_digest.values()}
+        self._names = {folded(entry.name): entry.name for entry in self._by_digest.values()}
         self.added: list[Entry] = []
         self.vectors: list[Array] = []  # of those added, in pieces
         self.repeated: list[tuple[Entry, Entry]] = []  # each with the entry that came first
@@ -79,7 +75,7 @@ class Roll:
 
     def _admit(self, entry: Entry) -> bool:
         # Under two names, a person is their own closest rival, and is refused as a stranger.
-        if (usual := self._names.setdefault(_folded(entry.name), entry.name)) != entry.name:
+        if (usual := self._names.setdefault(folded(entry.name), entry.name)) != entry.name:
             raise ValueError(
                 f"the name {entry.name!r} differs from {usual!r} only in case or spaces: "
                 "spell one person's name alike, and give another person a distinct one"
@@ -121,9 +117,9 @@ def _check_enrolled(names: Iterable[str], enrolled: Iterable[str], gallery: Path
     known = set(enrolled)
     if not (unknown := [name for name in names if name not in known]):
         return
-    folded = {_folded(name): name for name in known}
-    close = difflib.get_close_matches(_folded(unknown[0]), folded, 1)
+    spellings = {folded(name): name for name in known}
+    close = difflib.get_close_matches(folded(unknown[0]), spellings, 1)
     raise ValueError(
         f"{gallery} has nobody named {' or '.join(map(repr, unknown))}, so nobody was removed"
-        + (f". Did you mean {folded[close[0]]!r}?" if close else "")
+        + (f". Did you mean {spellings[close[0]]!r}?" if close else "")
     )

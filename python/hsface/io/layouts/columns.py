@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hsface._labels import folded
 from hsface.io.errors import listed
 
 LABEL = (
@@ -28,7 +29,7 @@ def check_spelling(names: list[str], what: str) -> None:
     """Refuse names that differ by case or spaces alone: one person, or two?"""
     seen: dict[str, str] = {}
     for name in dict.fromkeys(names):
-        other = seen.setdefault(" ".join(name.casefold().split()), name)
+        other = seen.setdefault(folded(name), name)
         if other != name:
             raise ValueError(
                 f"the {what}s {other!r} and {name!r} differ only in case or spaces: "

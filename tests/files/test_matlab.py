@@ -8,10 +8,9 @@ import pytest
 import scipy.io
 from numpy.testing import assert_array_equal
 
-from files.writers import CUBE, NM, mat_5, mat_73
+from files.writers import CUBE, LAST, NM, mat_5, mat_73
 from hsface.io import load_dataset, load_samples, read_cube
 
-LAST = np.moveaxis(CUBE, 0, 2)
 SAVED_BY_MATLAB = Path(scipy.io.__file__).parent / "matlab" / "tests" / "data"
 either = pytest.mark.parametrize("write", [mat_5, mat_73])
 

@@ -7,6 +7,7 @@ import tifffile
 from PIL import Image
 
 CUBE = np.random.default_rng(0).integers(1, 60000, (5, 12, 9), dtype=np.uint16)
+LAST = np.moveaxis(CUBE, 0, 2)
 NM = np.array([450.0, 500.5, 550.0, 600.0, 650.0])
 ENVI_TYPES = {"u1": 1, "i2": 2, "i4": 3, "f4": 4, "f8": 5, "u2": 12, "u4": 13, "i8": 14, "u8": 15}
 _AXES = {"bsq": (0, 1, 2), "bil": (1, 0, 2), "bip": (1, 2, 0)}
